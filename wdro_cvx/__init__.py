@@ -7,8 +7,6 @@ from wdro_cvx.analysis.comparison import compare
 from wdro_cvx.analysis.critical import critical_radius
 from wdro_cvx.analysis.path import radius_path
 from wdro_cvx.analysis.uniform import uniform_radius
-from wdro_cvx.certificate import Certificate, certify
-from wdro_cvx.entropic.risk import entropic_expectation
 from wdro_cvx.errors import (
     CalibrationError,
     InfiniteRiskError,
@@ -16,10 +14,12 @@ from wdro_cvx.errors import (
     UnsupportedLossError,
     WDROError,
 )
-from wdro_cvx.events import probability
 from wdro_cvx.losses.smooth import SmoothLoss
+from wdro_cvx.modeling.certificate import Certificate, certify
+from wdro_cvx.modeling.entropic import entropic_expectation
+from wdro_cvx.modeling.events import probability
+from wdro_cvx.modeling.risks import cvar, expectation
 from wdro_cvx.problem import Problem
-from wdro_cvx.risks import cvar, expectation
 
 __all__ = [
     "Box",

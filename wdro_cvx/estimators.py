@@ -10,15 +10,15 @@ import cvxpy as cp
 import numpy as np
 from scipy.special import expit, log_expit, softmax
 
+from wdro_cvx._backend.extras import require
+from wdro_cvx._backend.numerics import Array
 from wdro_cvx.ambiguity.ball import WassersteinBall
 from wdro_cvx.ambiguity.inputs import read_level, read_number
 from wdro_cvx.ambiguity.samples import read_weights
 from wdro_cvx.analysis.calibration import calibrate_radius, cross_validated_radius
 from wdro_cvx.errors import AccuracyWarning, CalibrationError, InvalidInputError
-from wdro_cvx.extras import require
-from wdro_cvx.numerics import Array
+from wdro_cvx.modeling.risks import expectation
 from wdro_cvx.problem import Problem
-from wdro_cvx.risks import expectation
 
 require("sklearn")
 

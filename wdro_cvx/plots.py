@@ -7,10 +7,10 @@ from typing import Any
 
 import numpy as np
 
+from wdro_cvx._backend.extras import require
+from wdro_cvx._backend.numerics import Array, ratio
 from wdro_cvx.ambiguity.samples import Samples
 from wdro_cvx.errors import InvalidInputError
-from wdro_cvx.extras import require
-from wdro_cvx.numerics import Array, ratio
 
 _GREY, _BLUE, _ORANGE, _PURPLE = (
     "#7f7f7f",

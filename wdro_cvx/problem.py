@@ -10,10 +10,9 @@ from typing import Any
 import cvxpy as cp
 import numpy as np
 
-from wdro_cvx import cvxpy_internals as internals
+from wdro_cvx._backend import cvxpy_internals as internals
+from wdro_cvx.ambiguity.draws import Draw
 from wdro_cvx.ambiguity.inputs import read_number
-from wdro_cvx.ambiguity.leaves import Draw
-from wdro_cvx.conic.solver import Solver
 from wdro_cvx.errors import (
     AccuracyWarning,
     InvalidInputError,
@@ -22,10 +21,12 @@ from wdro_cvx.errors import (
     UnsupportedLossError,
 )
 from wdro_cvx.methods import choice
-from wdro_cvx.methods.conic import Lifted, assemble, require_program
+from wdro_cvx.methods.conic import assemble
+from wdro_cvx.methods.epigraph import Epigraph, EpigraphForm, Result, Settings
 from wdro_cvx.methods.explanation import explanation
-from wdro_cvx.methods.task import Result, Settings, Slot, Task
-from wdro_cvx.risks import Risk
+from wdro_cvx.methods.reformulated import Reformulated
+from wdro_cvx.methods.solver import Solver
+from wdro_cvx.modeling.atom import RiskAtom
 
 
 @dataclass(frozen=True)
@@ -53,7 +54,7 @@ class Problem(cp.Problem):
         self._bounds: Bounds | None = None
         self._choice: _Run | None = None
         self._memory: dict[Any, Any] = {}
-        self._robust: dict[int, float] = {}  # each risk's value, by the id of its measure
+        self._robust: dict[int, float] = {}  # each risk's value, by the id of its robust_risk
 
     @property
     def bounds(self) -> Bounds | None:
@@ -96,22 +97,22 @@ class Problem(cp.Problem):
             )
         solver_options.pop("warm_start", None)  # cvxpy users pass it by habit; it is always on
         engine = Solver(solver and solver.upper(), solver_options, tol, time.monotonic() + limit)
-        task, before = self._lowered(), internals.Snapshot.of(self.variables())
+        form, before = self._lowered(), internals.Snapshot.of(self.variables())
         self._bounds = self._choice = None
         try:
-            chosen, result = choice.solve(task, method, Settings(engine, verbose, self._memory))
+            chosen, result = choice.solve(form, method, Settings(engine, verbose, self._memory))
         except BaseException as error:
             before.restore()
             failed = isinstance(error, cp.SolverError)
             internals.record(self, cp.SOLVER_ERROR if failed else None, None, None)
             raise
-        self._choice = _Run(method, engine.name, chosen.method)
-        self._record(task, result)
-        pairs = zip(self._risks(), result.outcomes, strict=False)
-        self._robust = {id(risk.measure): outcome.upper for risk, outcome in pairs}
+        self._choice = _Run(method, engine.name, chosen.method.name)
+        self._record(form, result)
+        pairs = zip(self._risks(), result.risk_bounds, strict=False)
+        self._robust = {id(risk.robust_risk): outcome.upper for risk, outcome in pairs}
         if verbose:
-            print(f"{chosen.method} ({chosen.reason}): {self.status}, {self._bounds}")
-        self._warn(task, result)
+            print(f"{chosen.method.name} ({chosen.reason}): {self.status}, {self._bounds}")
+        self._warn(form, result)
         return self.value
 
     def to_cvxpy(self) -> cp.Problem:
@@ -119,65 +120,84 @@ class Problem(cp.Problem):
 
         It holds the radius, and the parameters inside losses, at their current values.
         """
-        task = self._lowered()
-        require_program(task)
+        form = self._lowered()
+        for epigraph in form.epigraphs:
+            if obstacle := epigraph.recognized.program_obstacle:
+                raise UnsupportedLossError(
+                    f"{epigraph.name} has no exact finite program: {obstacle}. Solve it with "
+                    "method='auto' or method='cutting_plane'."
+                )
         try:
-            plain = assemble(task, [Lifted.of(slot) for slot in task.slots])[0]
+            plain = assemble(
+                form, [Reformulated.of(epigraph.recognized) for epigraph in form.epigraphs]
+            )[0]
         except ProgramTooLargeError as error:
             raise ProgramTooLargeError(f"{error} solve() does not need it.") from None
         if isinstance(self.objective, cp.Maximize):
-            return cp.Problem(cp.Maximize(-task.objective), plain.constraints)
+            return cp.Problem(cp.Maximize(-form.objective), plain.constraints)
         return plain
 
     def explain(self) -> str:
         """The structure recognised, the reformulation and its size, the method and why."""
-        task, run = self._lowered(), self._choice or _Run("auto", None, "")
-        stretch = choice.stretches(task)[0]
-        return explanation(task, choice.choose(task, run.asked, stretch, run.solver))
+        form, run = self._lowered(), self._choice or _Run("auto", None, "")
+        return explanation(form, choice.choose(form, run.asked, Settings(Solver(run.solver))))
 
-    def _risks(self) -> list[Risk]:
+    def _risks(self) -> list[RiskAtom]:
         found = internals.nodes(self.objective, *self.constraints)
-        return list({id(node.measure): node for node in found if isinstance(node, Risk)}.values())
+        return list(
+            {id(node.robust_risk): node for node in found if isinstance(node, RiskAtom)}.values()
+        )
 
-    def _lowered(self) -> Task:
+    def _lowered(self) -> EpigraphForm:
         """The problem with a variable in place of each risk."""
         everything = list(internals.nodes(self.objective, *self.constraints))
         for draw in (node for node in everything if isinstance(node, Draw)):
             raise draw.misuse()
-        held = {id(n.measure) for n in internals.nodes(*self.constraints) if isinstance(n, Risk)}
-        slots = {id(risk.measure): _slot(risk, id(risk.measure) in held) for risk in self._risks()}
+        held = {
+            id(n.robust_risk) for n in internals.nodes(*self.constraints) if isinstance(n, RiskAtom)
+        }
+        epigraphs = {
+            id(risk.robust_risk): _epigraph(risk, id(risk.robust_risk) in held)
+            for risk in self._risks()
+        }
         if not self.is_dcp():
             broken = next(part for part in (self.objective, *self.constraints) if not part.is_dcp())
             raise _NotConvexError(
                 f"The problem is not convex by cvxpy's rules (DCP), at {broken}. A risk is convex: "
                 "minimise it or bound it from above."
             )
-        places = {id(n): slots[id(n.measure)].variable for n in everything if isinstance(n, Risk)}
+        places = {
+            id(n): epigraphs[id(n.robust_risk)].variable
+            for n in everything
+            if isinstance(n, RiskAtom)
+        }
         objective = internals.substitute(self.objective.args[0], places)
-        return Task(
+        return EpigraphForm(
             -objective if isinstance(self.objective, cp.Maximize) else objective,
             [internals.substitute(constraint, places) for constraint in self.constraints],
-            list(slots.values()),
+            list(epigraphs.values()),
             self.variables(),
         )
 
-    def _record(self, task: Task, result: Result) -> None:
+    def _record(self, form: EpigraphForm, result: Result) -> None:
         value = result.value
         if value is None:
             value = None if result.status == cp.USER_LIMIT else result.lower
             result.upper = np.inf if value is None else value
-            for variable in task.variables:
+            for variable in form.variables:
                 internals.set_value(variable, None)
-        for constraint, duals in zip(self.constraints, result.duals or task.duals(), strict=True):
+        for constraint, duals in zip(self.constraints, result.duals or form.duals(), strict=True):
             internals.copy_duals(duals, constraint)
-        proven = result.proven and task.is_convex and all(each.proven for each in result.outcomes)
+        proven = (
+            result.proven and form.is_convex and all(each.proven for each in result.risk_bounds)
+        )
         lower, upper = float(result.lower), float(result.upper)
         if isinstance(self.objective, cp.Maximize):
             lower, upper, value = -upper, -lower, None if value is None else -value
         self._bounds = Bounds(lower, upper, bool(proven))
         internals.record(self, result.status, value, result.stats)
 
-    def _warn(self, task: Task, result: Result) -> None:
+    def _warn(self, form: EpigraphForm, result: Result) -> None:
         assert self._bounds is not None
         interval = f"[{self._bounds.lower:.9g}, {self._bounds.upper:.9g}]"
         if result.status == cp.USER_LIMIT:
@@ -188,13 +208,13 @@ class Problem(cp.Problem):
                 f"The optimal value could only be placed in {interval}, which is wider than tol."
             )
             warnings.warn(message, AccuracyWarning, stacklevel=3)
-        for slot, outcome in zip(task.slots, result.outcomes, strict=False):
+        for epigraph, outcome in zip(form.epigraphs, result.risk_bounds, strict=False):
             # With no support, a decision that ignores ξ is no cause for alarm.
-            confined = slot.reading.model.transport.region is not None
-            if (confined or outcome.spent) and slot.reading.is_saturated(outcome):
+            confined = epigraph.recognized.model.transport.region is not None
+            if (confined or outcome.spent) and epigraph.recognized.is_saturated(outcome):
                 message = (
-                    f"The ball of {slot.name} is saturated: its worst case is the loss's maximum "
-                    "on the support, whatever the samples. See wd.critical_radius."
+                    f"The ball of {epigraph.name} is saturated: its worst case is the loss's "
+                    "maximum on the support, whatever the samples. See wd.critical_radius."
                 )
                 warnings.warn(message, SaturationWarning, stacklevel=3)
 
@@ -239,21 +259,25 @@ class _NotConvexError(InvalidInputError, cp.error.DCPError):
     """Users catch it as ours or as cvxpy's."""
 
 
-def _slot(risk: Risk, is_constrained: bool) -> Slot:
-    reading = risk.measure.read()
-    if risk.measure.name == "probability" and risk.measure.variables:
+def _epigraph(risk: RiskAtom, is_constrained: bool) -> Epigraph:
+    recognized = risk.robust_risk.read()
+    if risk.robust_risk.name == "probability" and risk.robust_risk.variables:
         raise UnsupportedLossError(
             f"{risk.name()} is not convex in the decisions, so it can only be evaluated. To keep "
             "P(g > 0) below 1 - level, use the constraint wd.cvar(g, ball, level=level) <= 0."
         )
-    reading.check_convex()
-    return Slot(risk.name(), reading, cp.Variable(nonneg=risk.is_nonneg()), is_constrained)
+    recognized.check_convex()
+    return Epigraph(risk.name(), recognized, cp.Variable(nonneg=risk.is_nonneg()), is_constrained)
 
 
 def _arrived(objective: Any, constraints: list[cp.Constraint], outcome: tuple[Any, ...]) -> Problem:
     """An unpickled problem, whose ids must not collide with those of this process."""
-    risks = [node for node in internals.nodes(objective, *constraints) if isinstance(node, Risk)]
-    losses = [risk.measure.loss for risk in risks if isinstance(risk.measure.loss, cp.Expression)]
+    risks = [
+        node for node in internals.nodes(objective, *constraints) if isinstance(node, RiskAtom)
+    ]
+    losses = [
+        risk.robust_risk.loss for risk in risks if isinstance(risk.robust_risk.loss, cp.Expression)
+    ]
     internals.renumber(objective, *constraints, *losses)
     problem = Problem(objective, constraints)
     status, value, problem._bounds, problem._choice = outcome

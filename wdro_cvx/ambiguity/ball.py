@@ -8,14 +8,14 @@ from typing import Any
 
 import numpy as np
 
+from wdro_cvx._backend.numerics import Array
+from wdro_cvx.ambiguity.draws import Draw, draw
 from wdro_cvx.ambiguity.inputs import order_by_name, read_array, read_number, row_names
-from wdro_cvx.ambiguity.leaves import Draw, draw
-from wdro_cvx.ambiguity.regions import Sides
+from wdro_cvx.ambiguity.regions import BoxRegion
 from wdro_cvx.ambiguity.samples import Samples, read_samples
 from wdro_cvx.ambiguity.supports import Support, check_inside
 from wdro_cvx.ambiguity.transport import DUAL_NORM, Transport
 from wdro_cvx.errors import InvalidInputError
-from wdro_cvx.numerics import Array
 
 
 class WassersteinBall:
@@ -205,5 +205,5 @@ def _read_region(support: Any, samples: Samples) -> Any:
             f"support must be a wd.Box, wd.Polytope or wd.Ellipsoid, not {support!r}."
         )
     region = support._region(samples.points.shape[1], samples.columns)
-    everything = isinstance(region, Sides) and np.isinf([region.lower, region.upper]).all()
+    everything = isinstance(region, BoxRegion) and np.isinf([region.lower, region.upper]).all()
     return None if everything else region

@@ -1,4 +1,4 @@
-"""Reading users' numbers: every array, frame and scalar enters through here."""
+"""Recognized users' numbers: every array, frame and scalar enters through here."""
 
 import numbers
 from collections.abc import Hashable, Sequence
@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 import scipy.sparse as sp
 
+from wdro_cvx._backend.numerics import Array
 from wdro_cvx.errors import InvalidInputError
-from wdro_cvx.numerics import Array
 
 Names = tuple[Hashable, ...] | None
 

@@ -8,13 +8,13 @@ from functools import cached_property
 import numpy as np
 from scipy.optimize import linprog
 
-from wdro_cvx.numerics import Array, product, ratio
+from wdro_cvx._backend.numerics import Array, product, ratio
 
 TOLERANCE = 1e-10  # how far outside a curved or slanted face, relative to its size, is on it
 
 
 @dataclass(frozen=True, eq=False)
-class Faces:
+class PolytopeRegion:
     """{ζ : normals @ ζ ≤ levels}, with normals of unit length."""
 
     normals: Array
@@ -46,7 +46,7 @@ class Faces:
         misses = (room < -self.rounding(origins))[:, speeds == 0].any(axis=1)
         return np.where(misses, np.inf, low), ends[:, speeds > 0].min(axis=1, initial=1e300)
 
-    def highest(self, slope: Array) -> float:
+    def support_function(self, slope: Array) -> float:
         """The maximum of ``slope @ ζ``."""
         size, unit = np.abs(slope).max(), np.abs(self.levels).max(initial=0) or 1.0
         if size == 0:
@@ -58,7 +58,9 @@ class Faces:
     def hull(self) -> tuple[Array, Array]:
         """The smallest box around the region."""
         axes = np.eye(self.normals.shape[1])
-        return -np.array([*map(self.highest, -axes)]), np.array([*map(self.highest, axes)])
+        return -np.array([*map(self.support_function, -axes)]), np.array(
+            [*map(self.support_function, axes)]
+        )
 
     @property
     def is_empty(self) -> bool:
@@ -68,7 +70,7 @@ class Faces:
 
 
 @dataclass(frozen=True, eq=False)
-class Oval:
+class EllipsoidRegion:
     """{center + shape @ v : ‖v‖₂ ≤ 1}, with an invertible shape."""
 
     center: Array
@@ -104,7 +106,7 @@ class Oval:
         half = np.sign(room) * np.sqrt(np.abs(room))
         return middle - half, middle + half
 
-    def highest(self, slope: Array) -> float:
+    def support_function(self, slope: Array) -> float:
         return float(slope @ self.center + np.linalg.norm(slope @ self.shape))
 
     @property
@@ -114,19 +116,19 @@ class Oval:
 
 
 @dataclass(frozen=True, eq=False)
-class Sides:
+class BoxRegion:
     """{ζ : lower ≤ ζ ≤ upper}; a side may be infinite."""
 
     lower: Array
     upper: Array
 
-    def faces(self) -> Faces:
+    def faces(self) -> PolytopeRegion:
         axes = np.eye(len(self.lower))
         normals, levels = np.vstack([axes, -axes]), np.concatenate([self.upper, -self.lower])
-        return Faces(normals[np.isfinite(levels)], levels[np.isfinite(levels)])
+        return PolytopeRegion(normals[np.isfinite(levels)], levels[np.isfinite(levels)])
 
-    def highest(self, slope: Array) -> float:
+    def support_function(self, slope: Array) -> float:
         return float(product(slope, np.where(slope > 0, self.upper, self.lower)).sum())
 
 
-Wall = Faces | Oval
+CoupledRegion = PolytopeRegion | EllipsoidRegion

@@ -7,9 +7,9 @@ from typing import Any
 
 import numpy as np
 
+from wdro_cvx._backend.numerics import Array
 from wdro_cvx.ambiguity.inputs import Names, column_names, read_array
 from wdro_cvx.errors import InvalidInputError
-from wdro_cvx.numerics import Array
 
 
 @dataclass(frozen=True, eq=False)

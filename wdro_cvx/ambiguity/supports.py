@@ -4,6 +4,7 @@ from typing import Any
 
 import numpy as np
 
+from wdro_cvx._backend.numerics import Array, blocks
 from wdro_cvx.ambiguity.inputs import (
     Names,
     column_names,
@@ -12,9 +13,8 @@ from wdro_cvx.ambiguity.inputs import (
     read_array,
     row_names,
 )
-from wdro_cvx.ambiguity.regions import Faces, Oval, Sides, Wall
+from wdro_cvx.ambiguity.regions import BoxRegion, CoupledRegion, EllipsoidRegion, PolytopeRegion
 from wdro_cvx.errors import InvalidInputError
-from wdro_cvx.numerics import Array, blocks
 
 
 def _per_coordinate(values: Array, names: Any, name: str, size: int, columns: Names) -> Array:
@@ -39,7 +39,7 @@ class Box:
         if all(names is None for names in self._names):
             self._region(max(self.lower.size, self.upper.size), None)
 
-    def _region(self, size: int, columns: Names) -> Sides:
+    def _region(self, size: int, columns: Names) -> BoxRegion:
         lower = _per_coordinate(self.lower, self._names[0], "lower", size, columns)
         upper = _per_coordinate(self.upper, self._names[1], "upper", size, columns)
         for j in np.flatnonzero(lower > upper):
@@ -47,7 +47,7 @@ class Box:
                 f"The Box is empty: lower ({lower[j]:g}) is above upper ({upper[j]:g}) in column "
                 f"{columns[j] if columns else int(j)!r}."
             )
-        return Sides(lower, upper)
+        return BoxRegion(lower, upper)
 
     def __repr__(self) -> str:
         return f"Box(lower={self.lower}, upper={self.upper})"
@@ -68,13 +68,13 @@ class Polytope:
         if self._region(self.A.shape[1], None).is_empty:
             raise InvalidInputError("The Polytope is empty: no point has A @ point <= b.")
 
-    def _region(self, size: int, columns: Names) -> Faces:
+    def _region(self, size: int, columns: Names) -> PolytopeRegion:
         if self.A.shape[1] != size:
             raise InvalidInputError(f"A has {self.A.shape[1]} columns, but samples has {size}.")
         lengths = np.linalg.norm(self.A, axis=1)
         lengths[lengths == 0] = 1
         normals = self.A[:, order_by_name(self._names, columns, "A")] / lengths[:, None]
-        return Faces(normals, self.b / lengths)
+        return PolytopeRegion(normals, self.b / lengths)
 
     def __repr__(self) -> str:
         return f"Polytope({len(self.b)} inequalities)"
@@ -92,7 +92,7 @@ class Ellipsoid:
         self._names = row_names(center), row_names(shape)
         self._region(len(self.shape) if self.shape.ndim else self.center.size, None)
 
-    def _region(self, size: int, columns: Names) -> Oval:
+    def _region(self, size: int, columns: Names) -> EllipsoidRegion:
         center = _per_coordinate(self.center, self._names[0], "center", size, columns)
         if self.shape.shape == (size, size):
             shape = self.shape[order_by_name(self._names[1], columns, "shape")]
@@ -107,7 +107,7 @@ class Ellipsoid:
                 "shape is singular, so the Ellipsoid is flat. Give it a positive width, and pin "
                 "directions with the ball's scale instead."
             )
-        return Oval(center, shape)
+        return EllipsoidRegion(center, shape)
 
     def __repr__(self) -> str:
         return f"Ellipsoid(center={self.center}, shape={self.shape})"
@@ -116,23 +116,29 @@ class Ellipsoid:
 Support = Box | Polytope | Ellipsoid
 
 
-def check_inside(region: Sides | Wall, points: Array, name: str, columns: Names) -> None:
+def check_inside(
+    region: BoxRegion | CoupledRegion, points: Array, name: str, columns: Names
+) -> None:
     """Refuse samples outside the support: the ball around them would be ill defined."""
     for rows in blocks(*points.shape):
         block = points[rows]
-        if isinstance(region, Sides):
+        if isinstance(region, BoxRegion):
             outside = (block < region.lower) | (block > region.upper)
         else:
             outside = region.excess(block) > region.rounding(block)
         if not outside.any():
             continue
         row, j = np.argwhere(outside)[0]
-        if isinstance(region, Sides):
+        if isinstance(region, BoxRegion):
             where = locate((rows.start + row, j), columns)
             fault = f"{block[row, j]} is not in [{region.lower[j]:g}, {region.upper[j]:g}]"
         else:
             where = locate((rows.start + row,))
-            broken = f"row {j} of A @ point <= b" if isinstance(region, Faces) else "the Ellipsoid"
+            broken = (
+                f"row {j} of A @ point <= b"
+                if isinstance(region, PolytopeRegion)
+                else "the Ellipsoid"
+            )
             fault = f"{block[row]} breaks {broken}"
         raise InvalidInputError(
             f"{name} is outside the support{where}: {fault}. Widen the support or drop the row."

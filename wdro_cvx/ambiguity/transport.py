@@ -7,17 +7,10 @@ from functools import cached_property
 
 import numpy as np
 
-from wdro_cvx.ambiguity.regions import Faces, Sides, Wall
-from wdro_cvx.numerics import Array, blocks, product, ratio
+from wdro_cvx._backend.numerics import Array, blocks, lengths, product, ratio
+from wdro_cvx.ambiguity.regions import BoxRegion, CoupledRegion, PolytopeRegion
 
 DUAL_NORM = {1.0: np.inf, 2.0: 2.0, np.inf: 1.0}
-
-
-def lengths(vectors: Array, norm: float) -> Array:
-    """The norm along the last axis."""
-    if norm == 2:
-        return np.sqrt(np.einsum("...j,...j->...", vectors, vectors))
-    return np.abs(vectors).sum(axis=-1) if norm == 1 else np.abs(vectors).max(axis=-1, initial=0)
 
 
 @dataclass(frozen=True, eq=False)
@@ -32,7 +25,7 @@ class Transport:
     norm: float
     radius: float
     scale: Array  # (d,), or a matrix (d, r)
-    region: Sides | Wall | None
+    region: BoxRegion | CoupledRegion | None
 
     @property
     def size(self) -> int:
@@ -65,14 +58,14 @@ class Transport:
         return np.asarray(self.scale != 0 if self.scale.ndim == 1 else self.scale.any(axis=1))
 
     @property
-    def box(self) -> Sides | None:
+    def box(self) -> BoxRegion | None:
         """The support, if it limits each entry of a shift on its own."""
-        return self.region if isinstance(self.region, Sides) and self.scale.ndim == 1 else None
+        return self.region if isinstance(self.region, BoxRegion) and self.scale.ndim == 1 else None
 
     @cached_property
-    def wall(self) -> Wall | None:
+    def coupled(self) -> CoupledRegion | None:
         """The support, if it couples the entries of a shift."""
-        if isinstance(self.region, Sides):
+        if isinstance(self.region, BoxRegion):
             return None if self.box else self.region.faces()
         return self.region
 
@@ -81,7 +74,7 @@ class Transport:
         """The smallest box around the support."""
         if self.region is None:
             return np.full(self.size, -np.inf), np.full(self.size, np.inf)
-        if isinstance(self.region, Sides):
+        if isinstance(self.region, BoxRegion):
             return self.region.lower, self.region.upper
         return self.region.hull
 
@@ -102,13 +95,13 @@ class Transport:
     @property
     def is_separable(self) -> bool:
         """Whether disjoint sets of coordinates move independently of each other."""
-        return self.p == self.norm and self.scale.ndim == 1 and self.wall is None
+        return self.p == self.norm and self.scale.ndim == 1 and self.coupled is None
 
     def on(self, columns: Array) -> Transport:
         """The same transport for some of the coordinates, if it is separable."""
         if len(columns) == self.size:
             return self
-        box = self.box and Sides(self.box.lower[columns], self.box.upper[columns])
+        box = self.box and BoxRegion(self.box.lower[columns], self.box.upper[columns])
         return replace(self, scale=self.scale[columns], region=box)
 
     def step(self, shifts: Array) -> Array:
@@ -123,7 +116,7 @@ class Transport:
         moved = data.copy()
         points = moved[:, : self.size]
         points += self.step(shifts)
-        if clipped and isinstance(self.region, Sides):
+        if clipped and isinstance(self.region, BoxRegion):
             np.clip(points, self.region.lower, self.region.upper, out=points)  # rounding only
         return moved
 
@@ -131,13 +124,13 @@ class Transport:
         return lengths(shifts, self.norm)
 
     def cost(self, shifts: Array) -> Array:
-        return self.price_of(self.length(shifts))
+        return self.cost_of(self.length(shifts))
 
-    def price_of(self, length: Array) -> Array:
+    def cost_of(self, length: Array) -> Array:
         with np.errstate(over="ignore"):
             return np.zeros_like(length) if self.p == np.inf else length**self.p
 
-    def steepness(self, gradients: Array) -> Array:
+    def slope_norm(self, gradients: Array) -> Array:
         """The gain per unit of length along the best direction."""
         return lengths(gradients, self.dual_norm)
 
@@ -150,19 +143,19 @@ class Transport:
         best = np.abs(gradients).argmax(axis=-1)[..., None]
         return np.sign(gradients) * (np.arange(gradients.shape[-1]) == best)
 
-    def free_length(self, steepness: Array, price: Array | float) -> Array:
-        """The length r that maximises ``steepness·r − price·rᵖ``."""
+    def free_length(self, slope_norm: Array, multiplier: Array | float) -> Array:
+        """The length r that maximises ``slope_norm·r − multiplier·rᵖ``."""
         if self.p == np.inf:
-            return np.where(steepness > 0, self.radius, 0.0)
+            return np.where(slope_norm > 0, self.radius, 0.0)
         if self.p == 1:
-            return np.where(steepness > price, np.inf, 0.0)
+            return np.where(slope_norm > multiplier, np.inf, 0.0)
         with np.errstate(over="ignore"):
-            return ratio(steepness, self.p * price) ** (1 / (self.p - 1))
+            return ratio(slope_norm, self.p * multiplier) ** (1 / (self.p - 1))
 
-    def free_gain(self, steepness: Array, price: Array | float) -> Array:
+    def free_gain(self, slope_norm: Array, multiplier: Array | float) -> Array:
         """That maximum."""
-        length = self.free_length(steepness, price)
-        return length if self.p == 1 else product(length, steepness * (1 - 1 / self.p))
+        length = self.free_length(slope_norm, multiplier)
+        return length if self.p == 1 else product(length, slope_norm * (1 - 1 / self.p))
 
     def rooms(self, data: Array) -> tuple[Array, Array]:
         """How far each entry of a shift may go down and up before it meets a box."""
@@ -191,8 +184,10 @@ class Transport:
         if self.box:
             down, up = self.rooms(data)
             return np.clip(shifts, -down, up)
-        if self.wall:
-            return shifts * self.wall.pull_inside(data[:, : self.size], self.step(shifts))[:, None]
+        if self.coupled:
+            return (
+                shifts * self.coupled.pull_inside(data[:, : self.size], self.step(shifts))[:, None]
+            )
         return shifts
 
     def clearance(self, data: Array) -> Array:
@@ -201,15 +196,15 @@ class Transport:
         return np.maximum(np.concatenate(parts), 0)
 
     def _clearance(self, points: Array) -> Array:
-        if self.wall is None:
+        if self.coupled is None:
             return np.minimum(*self.rooms(points))[:, self.movable].min(axis=1, initial=np.inf)
-        if isinstance(self.wall, Faces):
-            speeds = self.steepness(self.pull(self.wall.normals))
-            room = -self.wall.excess(points)[:, speeds > 0]
+        if isinstance(self.coupled, PolytopeRegion):
+            speeds = self.slope_norm(self.pull(self.coupled.normals))
+            room = -self.coupled.excess(points)[:, speeds > 0]
             return (room / speeds[speeds > 0]).min(axis=1, initial=np.inf)
-        speed = np.linalg.norm(self.pull(self.wall.inverse), 2)
+        speed = np.linalg.norm(self.pull(self.coupled.inverse), 2)
         speed *= np.sqrt(self.rank) if self.norm == np.inf else 1
-        return ratio(1 - lengths(self.wall.whiten(points), 2), speed)
+        return ratio(1 - lengths(self.coupled.whiten(points), 2), speed)
 
     def spread(self, data: Array) -> float:
         """A typical distance between samples, as a length of shift; 0 if they coincide."""

@@ -15,7 +15,7 @@ import numpy as np
 
 from wdro_cvx.ambiguity.inputs import read_confidence, read_number, read_random_state
 from wdro_cvx.analysis.held_out import folds
-from wdro_cvx.analysis.refits import Fit, chosen_measure, warn_if_inaccurate, workers
+from wdro_cvx.analysis.refits import Fit, chosen_risk, warn_if_inaccurate, workers
 from wdro_cvx.analysis.validation import HeldOut, Validation
 from wdro_cvx.errors import CalibrationError
 from wdro_cvx.problem import Problem
@@ -82,11 +82,11 @@ def calibrate_radius(
     :param random_state: A seed or a numpy generator, for the shuffle.
     :raises CalibrationError: If no radius reaches the confidence.
     """
-    measure = chosen_measure(problem, risk)
+    robust_risk = chosen_risk(problem, risk)
     confidence, shift = read_confidence(confidence), read_number(shift, "shift")
-    pairs = folds(measure.ball._samples, cv, groups, read_random_state(random_state))
+    pairs = folds(robust_risk.ball._samples, cv, groups, read_random_state(random_state))
     with workers("calibrate_radius", n_jobs, progress) as pool:
-        validation = Validation(problem, measure, pairs, solve_options, pool)
+        validation = Validation(problem, robust_risk, pairs, solve_options, pool)
         found = _search(validation, confidence)
         fit = validation.fit(found.radius + shift) if shift else found.fit
     if reason := _dead_end(fit) if shift else None:
@@ -107,14 +107,14 @@ def calibrate_radius(
 
 def cross_validated_radius(problem: Problem, random_state: Any, n_jobs: int | None) -> float:
     """Of a few radii, the one with the least held-out risk."""
-    measure = chosen_measure(problem, None)
-    samples = measure.ball._samples
+    robust_risk = chosen_risk(problem, None)
+    samples = robust_risk.ball._samples
     count = min(5, int(np.count_nonzero(samples.weights)))
     if count < 2:
         return 1.0
     with workers("cross-validation", n_jobs, progress=False) as pool:
         pairs = folds(samples, count, None, read_random_state(random_state))
-        validation = Validation(problem, measure, pairs, None, pool)
+        validation = Validation(problem, robust_risk, pairs, None, pool)
         radii = validation.first_guess * 3.0 ** np.arange(1, -4, -1)
         risks = [held.mean if (held := validation.trial(r)[1]) else np.inf for r in radii]
     return float(radii[np.argmin(risks)])

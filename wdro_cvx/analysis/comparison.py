@@ -10,22 +10,22 @@ import cvxpy as cp
 import numpy as np
 
 from wdro_cvx import plots
+from wdro_cvx._backend.numerics import Array
 from wdro_cvx.ambiguity.inputs import read_sizes
 from wdro_cvx.analysis.held_out import read_test
 from wdro_cvx.analysis.refits import (
     Decision,
     Fit,
     Replica,
-    chosen_measure,
+    chosen_risk,
     warn_if_inaccurate,
     workers,
 )
 from wdro_cvx.analysis.tables import Table
 from wdro_cvx.errors import InfiniteRiskError, InvalidInputError
-from wdro_cvx.measure import Measure
-from wdro_cvx.numerics import Array
+from wdro_cvx.modeling.robust_risk import RobustRisk
 from wdro_cvx.problem import Problem
-from wdro_cvx.worst_case.moves import Goal
+from wdro_cvx.proof.bounds import SearchOptions
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -90,22 +90,22 @@ def compare(
     :param progress: Whether long work shows a bar.
     :param solve_options: Keyword arguments for :meth:`Problem.solve`.
     """
-    measure, sizes = chosen_measure(problem, risk), read_sizes(shifts, "shifts")
-    radius, unseen = measure.ball.radius, read_test(measure.ball, test, test_y)
+    robust_risk, sizes = chosen_risk(problem, risk), read_sizes(shifts, "shifts")
+    radius, unseen = robust_risk.ball.radius, read_test(robust_risk.ball, test, test_y)
     labels = ["on the samples", "worst case in the ball"]
     if unseen:
         labels += ["on the test samples", *(f"test, worst shift of {size:g}" for size in sizes)]
     elif len(sizes):
         raise InvalidInputError("shifts move the test samples: pass test= as well.")
     jobs = [
-        (Replica.of(problem, measure, solve_options, test=unseen), at, radius, sizes)
+        (Replica.of(problem, robust_risk, solve_options, test=unseen), at, radius, sizes)
         for at in (0.0, radius)
     ]
     with workers("compare", n_jobs, progress, total=2) as pool:
         results = dict(zip(("ERM", "robust"), pool.map(_scored, jobs), strict=True))
     warn_if_inaccurate([fit for fit, _ in results.values()])
 
-    title = f"{measure.name} at radius {radius:g}"
+    title = f"{robust_risk.name} at radius {radius:g}"
     title += "".join(
         f"; {k} is {fit.status}" for k, (fit, _) in results.items() if fit.values is None
     )
@@ -128,12 +128,12 @@ def _scored(replica: Replica, at: float, radius: float, shifts: Array) -> tuple[
     cases = [(replica.tested, size) for size in (0.0, *shifts)] if replica.tested else []
     if fit.values is None:
         return fit, np.full(2 + len(cases), np.nan)
-    worst = fit.robust if at == radius else _worst(replica.measure, radius)
+    worst = fit.robust if at == radius else _worst(replica.robust_risk, radius)
     return fit, np.array([fit.empirical, worst, *(_worst(*case) for case in cases)])
 
 
-def _worst(measure: Measure, radius: float) -> float:
+def _worst(robust_risk: RobustRisk, radius: float) -> float:
     try:
-        return measure.read(radius).bound(Goal()).upper
+        return robust_risk.read(radius).bound(SearchOptions()).upper
     except InfiniteRiskError:
         return np.inf

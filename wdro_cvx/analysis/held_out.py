@@ -8,11 +8,11 @@ from typing import Any
 
 import numpy as np
 
+from wdro_cvx._backend.numerics import Array
 from wdro_cvx.ambiguity.ball import WassersteinBall
 from wdro_cvx.ambiguity.inputs import order_by_name
 from wdro_cvx.ambiguity.samples import Samples, read_samples
 from wdro_cvx.errors import CalibrationError, InvalidInputError
-from wdro_cvx.numerics import Array
 
 
 def read_test(ball: WassersteinBall, test: Any, test_y: Any) -> Samples | None:

@@ -10,19 +10,19 @@ import cvxpy as cp
 import numpy as np
 
 from wdro_cvx import plots
+from wdro_cvx._backend.numerics import Array
 from wdro_cvx.ambiguity.inputs import Names, read_sizes
 from wdro_cvx.analysis.held_out import read_test
 from wdro_cvx.analysis.refits import (
     Decision,
     Fit,
     Replica,
-    chosen_measure,
+    chosen_risk,
     warn_if_inaccurate,
     workers,
 )
 from wdro_cvx.analysis.tables import Table
 from wdro_cvx.errors import InvalidInputError
-from wdro_cvx.numerics import Array
 from wdro_cvx.problem import Problem
 
 _CHAIN = 8  # radii that start from each other. It is fixed, so that n_jobs changes no result
@@ -94,12 +94,12 @@ def radius_path(
     solve_options: Mapping[str, Any] | None = None,
 ) -> RadiusPath:
     """Solve at each radius, starting from the one before. The options are :func:`compare`'s."""
-    measure, sizes = chosen_measure(problem, risk), read_sizes(radii, "radii")
+    robust_risk, sizes = chosen_risk(problem, risk), read_sizes(radii, "radii")
     if not len(sizes):
         raise InvalidInputError("radii is empty.")
-    unseen, order = read_test(measure.ball, test, test_y), np.argsort(sizes, kind="stable")
+    unseen, order = read_test(robust_risk.ball, test, test_y), np.argsort(sizes, kind="stable")
     jobs = [
-        (Replica.of(problem, measure, solve_options, test=unseen), chain)
+        (Replica.of(problem, robust_risk, solve_options, test=unseen), chain)
         for chain in np.array_split(sizes[order], -(-len(sizes) // _CHAIN))
     ]
     with workers("radius_path", n_jobs, progress, total=len(jobs)) as pool:
@@ -113,7 +113,7 @@ def radius_path(
         robust_risks=np.array([fit.robust for fit in fits]),
         empirical_risks=np.array([fit.empirical for fit in fits]),
         test_risks=np.array(tests) if unseen else None,
-        _columns=measure.ball._samples.columns,
+        _columns=robust_risk.ball._samples.columns,
     )
 
 

@@ -19,13 +19,13 @@ import numpy as np
 from joblib import Parallel, delayed
 from tqdm.auto import tqdm
 
+from wdro_cvx._backend.cvxpy_internals import set_value
+from wdro_cvx._backend.numerics import Array
 from wdro_cvx.ambiguity.samples import Samples
-from wdro_cvx.cvxpy_internals import set_value
 from wdro_cvx.errors import AccuracyWarning, InvalidInputError, SaturationWarning
-from wdro_cvx.measure import Measure
-from wdro_cvx.numerics import Array
+from wdro_cvx.modeling.atom import as_atom
+from wdro_cvx.modeling.robust_risk import RobustRisk
 from wdro_cvx.problem import Problem
-from wdro_cvx.risks import as_risk
 
 Decision = dict[cp.Variable, Array]
 Output = TypeVar("Output")
@@ -33,21 +33,21 @@ Output = TypeVar("Output")
 _CVXPY = threading.RLock()  # cvxpy numbers its objects from a counter that threads would race on
 
 
-def chosen_measure(problem: Any, risk: Any) -> Measure:
+def chosen_risk(problem: Any, risk: Any) -> RobustRisk:
     """The risk that an analysis is about."""
     if not isinstance(problem, Problem):
         raise InvalidInputError(f"problem must be a wd.Problem, not {type(problem).__name__}.")
-    measures = [each.measure for each in problem._risks()]
+    robust_risks = [each.robust_risk for each in problem._risks()]
     if risk is not None:
-        if as_risk(risk).measure not in measures:
+        if as_atom(risk).robust_risk not in robust_risks:
             raise InvalidInputError(f"risk is {risk.name()}, which is not in this problem.")
-        return risk.measure
-    if len(measures) != 1:
+        return risk.robust_risk
+    if len(robust_risks) != 1:
         raise InvalidInputError(
-            f"The problem has {len(measures)} risks"
-            + (": name one with risk=." if measures else ", so there is no radius to vary.")
+            f"The problem has {len(robust_risks)} risks"
+            + (": name one with risk=." if robust_risks else ", so there is no radius to vary.")
         )
-    return measures[0]
+    return robust_risks[0]
 
 
 @dataclass(frozen=True, eq=False)
@@ -70,30 +70,30 @@ class Replica:
     """A copy of a problem that shares nothing changeable with it."""
 
     problem: Problem
-    measure: Measure
+    robust_risk: RobustRisk
     options: dict[str, Any]
-    tested: Measure | None  # the same risk around test samples
+    tested: RobustRisk | None  # the same risk around test samples
 
     @staticmethod
     def of(
         problem: Problem,
-        measure: Measure,
+        robust_risk: RobustRisk,
         options: Mapping[str, Any] | None,
         *,
         rows: Array | None = None,
         test: Samples | None = None,
     ) -> Replica:
-        """With ``rows``, every risk in the measure's ball sees those samples only."""
-        samples = measure.ball._samples
+        """With ``rows``, every risk in the robust_risk's ball sees those samples only."""
+        samples = robust_risk.ball._samples
         shared = {id(samples): samples if rows is None else samples.take(rows)}
-        problem, measure = copy.deepcopy((problem, measure), shared)
-        tested = measure.unregularised.around(test, 0.0) if test else None
-        return Replica(problem, measure, dict(options or {}), tested)
+        problem, robust_risk = copy.deepcopy((problem, robust_risk), shared)
+        tested = robust_risk.unregularised.around(test, 0.0) if test else None
+        return Replica(problem, robust_risk, dict(options or {}), tested)
 
     def fit(self, radius: float, start: Fit | None = None) -> Fit:
         """Solve, starting from an earlier fit. The copy's variables keep the decision."""
         problem, variables = self.problem, self.problem.variables()
-        self.measure.ball.radius = radius
+        self.robust_risk.ball.radius = radius
         problem._memory = {"start": start.warm} if start and start.warm else {}
         for variable, earlier in zip(variables, (start and start.values) or [], strict=False):
             set_value(variable, earlier)
@@ -103,13 +103,13 @@ class Replica:
             value = problem.solve(**self.options)
         if value is None or not np.isfinite(value):
             return Fit(problem.status, np.nan if value is None else value)
-        reading = self.measure.read()
+        recognized = self.robust_risk.read()
         return Fit(
             problem.status,
             value,
             [np.array(variable.value) for variable in variables],
-            problem._robust[id(self.measure)],
-            reading.condensed.empirical(reading.model.decisions.value()),
+            problem._robust[id(self.robust_risk)],
+            recognized.condensed.empirical(recognized.model.decisions.value()),
             problem._memory.get("start"),
         )
 

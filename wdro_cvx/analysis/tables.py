@@ -6,8 +6,8 @@ from dataclasses import dataclass
 from html import escape
 from typing import Any
 
-from wdro_cvx.extras import require
-from wdro_cvx.numerics import Array
+from wdro_cvx._backend.extras import require
+from wdro_cvx._backend.numerics import Array
 
 
 @dataclass(frozen=True, eq=False)

@@ -8,15 +8,14 @@ from typing import Any
 import cvxpy as cp
 import numpy as np
 
+from wdro_cvx._backend.cvxpy_internals import Snapshot, set_value
+from wdro_cvx._backend.numerics import Array, blocks, ratio
 from wdro_cvx.ambiguity.inputs import read_array, read_confidence, read_random_state
-from wdro_cvx.cvxpy_internals import Snapshot, set_value
 from wdro_cvx.errors import CalibrationError, InvalidInputError
-from wdro_cvx.families import DISTANCE, EVENT, LINK, NORM, PIECEWISE
-from wdro_cvx.losses.model import Model
-from wdro_cvx.measure import Measure
-from wdro_cvx.numerics import Array, blocks, ratio
-from wdro_cvx.risks import as_risk
-from wdro_cvx.worst_case.moves import Goal
+from wdro_cvx.modeling.atom import as_atom
+from wdro_cvx.modeling.robust_risk import RobustRisk
+from wdro_cvx.proof.bounds import SearchOptions
+from wdro_cvx.proof.model import Model
 
 _RESAMPLES = 1000
 
@@ -36,12 +35,12 @@ def uniform_radius(
     :param random_state: A seed or a numpy generator.
     :raises CalibrationError: If no radius reaches the confidence.
     """
-    measure, confidence = as_risk(risk).measure, read_confidence(confidence)
-    rng, reading = read_random_state(random_state), measure.read(1.0)
-    model, vectors = reading.model, list(_vectors(measure, decisions))
+    robust_risk, confidence = as_atom(risk).robust_risk, read_confidence(confidence)
+    rng, recognized = read_random_state(random_state), robust_risk.read(1.0)
+    model, vectors = recognized.model, list(_vectors(robust_risk, decisions))
     if model.count < 2:
         raise CalibrationError("One sample says nothing of the sampling error.")
-    pairs = [_terms(model, v, has_slopes=reading.family is not EVENT) for v in vectors]
+    pairs = [_terms(model, v, has_slopes=recognized.family.has_slopes) for v in vectors]
     terms, slopes = (np.column_stack(each) for each in zip(*pairs, strict=True))
 
     # To first order, a ball adds its radius times this rate to a risk. A risk that is flat at
@@ -64,21 +63,20 @@ def uniform_radius(
         needs.append(ratio(shortfalls, own).max(axis=1))
     estimate = max(float(np.quantile(np.concatenate(needs), confidence)), 0.0)
 
-    is_convex = any(reading.family is family for family in (PIECEWISE, LINK, NORM, DISTANCE))
-    radius, is_free = estimate, is_convex and model.transport.region is None
+    radius, is_free = estimate, recognized.family.is_convex_in_xi and model.transport.region is None
     if estimate and is_flat.all():  # the estimate then counts spreads, and is no length
-        radius = 1e-8 * (model.transport.spread(measure.ball._samples.points) or 1.0)
+        radius = 1e-8 * (model.transport.spread(robust_risk.ball._samples.points) or 1.0)
     # A convex loss with room to move gains at least the first order. Any other is checked.
     for k in np.flatnonzero(varies & (is_flat | (not is_free)) & (estimate > 0)):
-        radius = _reaching(measure, vectors[k], means[k] + estimate * rates[k], radius, int(k))
+        radius = _reaching(robust_risk, vectors[k], means[k] + estimate * rates[k], radius, int(k))
     return radius
 
 
-def _vectors(measure: Measure, decisions: Any) -> Iterator[Array]:
+def _vectors(robust_risk: RobustRisk, decisions: Any) -> Iterator[Array]:
     if not isinstance(decisions, Sequence) or not decisions:
         raise InvalidInputError("decisions must be a list of {variable: value}, and not empty.")
-    before, own = Snapshot.of(measure.variables), {id(each) for each in measure.variables}
-    layout = measure.read(1.0).model.decisions
+    before, own = Snapshot.of(robust_risk.variables), {id(each) for each in robust_risk.variables}
+    layout = robust_risk.read(1.0).model.decisions
     for k, decision in enumerate(decisions):
         name = f"decisions[{k}]"
         if not isinstance(decision, Mapping) or not all(
@@ -103,19 +101,19 @@ def _vectors(measure: Measure, decisions: Any) -> Iterator[Array]:
 
 def _terms(model: Model, v: Array, *, has_slopes: bool) -> tuple[Array, Array]:
     """Each sample's share of the risk, and how steeply a move raises it."""
-    transport, steepness = model.transport, np.zeros(model.count)
+    transport, slope_norm = model.transport, np.zeros(model.count)
     if has_slopes:
         pairs = [group.cases[0].evaluator.at(v).gradients(group.data) for group in model.groups]
         losses, gradients = (np.concatenate(each) for each in zip(*pairs, strict=True))
-        steepness = transport.steepness(
+        slope_norm = transport.slope_norm(
             transport.pull(np.nan_to_num(gradients, posinf=0, neginf=0))
         )
     else:
         losses = model.losses(v)
     if not np.isfinite(losses).all():
         raise CalibrationError("The loss is infinite on a sample at one of the decisions.")
-    terms, factors = model.influences(losses, model.weights)
-    return terms, factors * steepness
+    factors = model.measure.weights(losses, model.weights) / model.weights
+    return model.measure.influences(losses, model.weights), factors * slope_norm
 
 
 def _rates(weights: Array, slopes: Array, p: float) -> Array:
@@ -127,14 +125,14 @@ def _rates(weights: Array, slopes: Array, p: float) -> Array:
     return top * (weights @ ratio(slopes, top) ** conjugate) ** (1 / conjugate)
 
 
-def _reaching(measure: Measure, v: Array, wanted: float, radius: float, k: int) -> float:
+def _reaching(robust_risk: RobustRisk, v: Array, wanted: float, radius: float, k: int) -> float:
     """The least radius from this one on, within 1%, at which the risk is as high as wanted."""
 
     def reaches(radius: float) -> bool:
-        outcome = measure.read(radius).bound(Goal(1e-4, prove=False), v)
+        bounds = robust_risk.read(radius).bound(SearchOptions(1e-4, prove=False), v)
         # The largest loss on the support bounds any risk, unless labels vary it too.
-        is_top = outcome.saturated and measure.ball._samples.labels is None
-        return outcome.upper >= wanted or is_top
+        is_top = bounds.saturated and robust_risk.ball._samples.labels is None
+        return bounds.upper >= wanted or is_top
 
     low = high = radius
     for _ in range(20):
@@ -143,7 +141,7 @@ def _reaching(measure: Measure, v: Array, wanted: float, radius: float, k: int) 
         low, high = high, 4 * high
     else:
         raise CalibrationError(
-            f"No radius lifts the risk of decisions[{k}] to {wanted:.4g}, as its sampling error "
+            f"No radius programs the risk of decisions[{k}] to {wanted:.4g}, as its sampling error "
             "asks: moving ξ changes its loss too little. Let the labels move too, or leave it out."
         )
     while high > 1.01 * low:

@@ -9,9 +9,9 @@ from typing import Any
 import numpy as np
 from scipy import stats
 
+from wdro_cvx._backend.numerics import Array, ratio
 from wdro_cvx.analysis.refits import Fit, Replica, Workers
-from wdro_cvx.measure import Measure
-from wdro_cvx.numerics import Array, ratio
+from wdro_cvx.modeling.robust_risk import RobustRisk
 from wdro_cvx.problem import Problem
 
 _INFLATION = 1.2  # found by simulation: folds share their training rows, which the error ignores
@@ -46,21 +46,23 @@ class Validation:
     def __init__(
         self,
         problem: Problem,
-        measure: Measure,
+        robust_risk: RobustRisk,
         folds: list[tuple[Array, Array]],
         options: Mapping[str, Any] | None,
         pool: Workers,
     ) -> None:
-        self._samples = samples = measure.ball._samples
-        self._model, self._pool = measure.read(0.0).model, pool
+        self._samples = samples = robust_risk.ball._samples
+        self._model, self._pool = robust_risk.read(0.0).model, pool
         self._tested = [test for _, test in folds]
-        self._replicas = [Replica.of(problem, measure, options)] + [
-            Replica.of(problem, measure, options, rows=train, test=samples.take(test))
+        self._replicas = [Replica.of(problem, robust_risk, options)] + [
+            Replica.of(problem, robust_risk, options, rows=train, test=samples.take(test))
             for train, test in folds
         ]
         self._starts: list[Fit | None] = [None] * len(self._replicas)
         self.fits: list[Fit] = []
-        spread = measure.ball._transport.spread(samples.points) or measure.ball.radius or 1.0
+        spread = (
+            robust_risk.ball._transport.spread(samples.points) or robust_risk.ball.radius or 1.0
+        )
         self.first_guess = spread / np.sqrt(np.count_nonzero(samples.weights))
 
     def _run(self, radius: float, count: int) -> list[tuple[Fit, Array]]:
@@ -89,11 +91,11 @@ class Validation:
         weights = self._samples.weights[rows] / np.bincount(rows)[rows]  # a row may be tested twice
         weights /= weights.sum()
         count = 1 / np.square(np.bincount(rows, weights)).sum()
-        terms = self._model.influences(losses, weights)[0]
+        terms = self._model.measure.influences(losses, weights)
         mean = float(weights @ terms)
         variance, third = (float(weights @ (terms - mean) ** power) for power in (2, 3))
         error = np.sqrt(variance / max(count - 1, 1))
-        tail = self._model.tail.share if self._model.tail else None
+        tail = None if self._model.measure.is_linear else self._model.measure.tail_mass
         return HeldOut(mean, float(error), float(ratio(third, variance**1.5)), count, tail)
 
 

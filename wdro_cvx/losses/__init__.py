@@ -1,1 +1,1 @@
-"""Losses as numbers: their structures and their evaluation on batches."""
+"""A cvxpy loss as numbers: its graph, with values, gradients and ranges."""

@@ -7,8 +7,8 @@ from collections.abc import Sequence
 import cvxpy as cp
 import numpy as np
 
+from wdro_cvx._backend.numerics import Array
 from wdro_cvx.errors import InvalidInputError
-from wdro_cvx.numerics import Array
 
 
 class Decisions:

@@ -1,7 +1,7 @@
 """The few non-linear functions that every loss is made of.
 
 Each maps inputs (m, k, batch) to values (m, batch), at points and over ranges. Its Hessian lies
-between the ends of ``bend_range`` times ``bend_pattern``.
+between the ends of ``curvature_range`` times ``curvature_pattern``.
 """
 
 from __future__ import annotations
@@ -13,7 +13,7 @@ from typing import Protocol
 import numpy as np
 from scipy.special import entr, expit, ndtr
 
-from wdro_cvx.numerics import Array, product, ratio
+from wdro_cvx._backend.numerics import Array, product, ratio
 
 Range = tuple[Array, Array]
 Rule = Callable[[Array], Array]
@@ -32,8 +32,8 @@ class Function(Protocol):
     def slope(self, x: Array) -> Array: ...
     def value_range(self, low: Array, high: Array) -> Range: ...
     def slope_range(self, low: Array, high: Array) -> Range: ...
-    def bend_range(self, low: Array, high: Array) -> Range: ...
-    def bend_pattern(self) -> Array: ...
+    def curvature_range(self, low: Array, high: Array) -> Range: ...
+    def curvature_pattern(self) -> Array: ...
 
 
 @dataclass(frozen=True)
@@ -52,10 +52,10 @@ class Product:
     def slope_range(self, low: Array, high: Array) -> Range:
         return low[:, ::-1], high[:, ::-1]
 
-    def bend_range(self, low: Array, high: Array) -> Range:
+    def curvature_range(self, low: Array, high: Array) -> Range:
         return np.ones_like(low[:, 0]), np.ones_like(low[:, 0])
 
-    def bend_pattern(self) -> Array:
+    def curvature_pattern(self) -> Array:
         return 1 - np.eye(2)
 
 
@@ -76,11 +76,11 @@ class Maximum:
         possible = high >= low.max(axis=1, keepdims=True)
         return 1.0 * (possible & (possible.sum(axis=1, keepdims=True) == 1)), 1.0 * possible
 
-    def bend_range(self, low: Array, high: Array) -> Range:
+    def curvature_range(self, low: Array, high: Array) -> Range:
         kinked = self.slope_range(low, high)[1].sum(axis=1) > 1
         return np.zeros(kinked.shape), np.where(kinked, np.inf, 0.0)
 
-    def bend_pattern(self) -> Array:
+    def curvature_pattern(self) -> Array:
         return np.eye(self.arity) - 1 / self.arity
 
 
@@ -106,10 +106,10 @@ class LogSumExp:
             most[:, k] = expit(high[:, k] - self.value(np.delete(low, k, axis=1)))
         return np.nan_to_num(least, nan=0), np.nan_to_num(most, nan=1)
 
-    def bend_range(self, low: Array, high: Array) -> Range:
+    def curvature_range(self, low: Array, high: Array) -> Range:
         return np.zeros_like(low[:, 0]), np.full_like(low[:, 0], 0.5)
 
-    def bend_pattern(self) -> Array:
+    def curvature_pattern(self) -> Array:
         return np.eye(self.arity) - 1 / self.arity
 
 
@@ -153,7 +153,7 @@ class Curve:
         cliff = self._leaves_domain(low)
         return np.where(cliff, -np.inf, least), np.where(cliff, np.inf, most)
 
-    def bend_range(self, low: Array, high: Array) -> Range:
+    def curvature_range(self, low: Array, high: Array) -> Range:
         least, most = self._range(low[:, 0], high[:, 0], 2)
         cliff, outside = self._leaves_domain(low[:, 0]), self.rules.outside or 0.0
         return np.where(cliff & (outside < 0), -np.inf, least), np.where(
@@ -163,7 +163,7 @@ class Curve:
     def _leaves_domain(self, low: Array) -> Array:
         return (low < -1e-12) & (self.rules.outside is not None)
 
-    def bend_pattern(self) -> Array:
+    def curvature_pattern(self) -> Array:
         return np.ones((1, 1))
 
 

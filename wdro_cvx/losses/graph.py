@@ -9,9 +9,9 @@ from functools import cached_property
 import numpy as np
 import scipy.sparse as sp
 
-from wdro_cvx.linear import Linear
+from wdro_cvx._backend.linear import Linear
+from wdro_cvx._backend.numerics import Array, blocks, product
 from wdro_cvx.losses.functions import LOGISTIC, Function, LogSumExp, Maximum, Product
-from wdro_cvx.numerics import Array, blocks, product
 
 
 @dataclass(frozen=True, eq=False)

@@ -7,9 +7,9 @@ from dataclasses import dataclass
 import numpy as np
 import scipy.sparse as sp
 
+from wdro_cvx._backend.numerics import Array, product
 from wdro_cvx.losses.functions import Range, range_product
 from wdro_cvx.losses.graph import Graph
-from wdro_cvx.numerics import Array, product
 
 
 @dataclass(frozen=True)
@@ -72,7 +72,7 @@ def enclose(
 
 
 @dataclass(frozen=True)
-class Bend:
+class Curvature:
     """The second derivatives of a loss over its support, in the shift."""
 
     largest: float  # at least every eigenvalue of the Hessian; inf if there is no bound
@@ -80,7 +80,7 @@ class Bend:
 
 
 @np.errstate(all="ignore")
-def bend(graph: Graph, box: Range, basis: Array) -> Bend:
+def curvature(graph: Graph, box: Range, basis: Array) -> Curvature:
     """Bound the Hessian over one box: it sums each function's, weighted by its adjoint."""
     rank = basis.shape[1]
     enclosures = enclose(graph, (box[0][None], box[1][None]), basis)
@@ -93,9 +93,9 @@ def bend(graph: Graph, box: Range, basis: Array) -> Bend:
         count, function = len(layer.outputs), layer.function
         ends = _reshape(enclosure.values, count, -1, 1)
         outer = adjoint[0][layer.outputs], adjoint[1][layer.outputs]
-        least, most = _reshape(range_product(outer, function.bend_range(*ends)), count)
+        least, most = _reshape(range_product(outer, function.curvature_range(*ends)), count)
         low, high = _reshape(enclosure.slopes, count, -1, rank)
-        pattern = function.bend_pattern()
+        pattern = function.curvature_pattern()
         one_signed = pattern[0, 0] > 0
         sizes = np.sqrt(np.square(np.maximum(-low, high)).sum(axis=2))
         size = product(product(sizes[:, :, None], sizes[:, None]), abs(pattern)).sum(axis=(1, 2))
@@ -111,5 +111,5 @@ def bend(graph: Graph, box: Range, basis: Array) -> Bend:
         extra = _map_range(matrix.T.tocsr(), _reshape(through, -1, 1))
         adjoint = adjoint[0] + extra[0], adjoint[1] + extra[1]
     if not np.isfinite(ridge + hessian.sum()):
-        return Bend(np.inf, is_convex)
-    return Bend(float(np.linalg.eigvalsh(hessian)[-1] + ridge), is_convex)
+        return Curvature(np.inf, is_convex)
+    return Curvature(float(np.linalg.eigvalsh(hessian)[-1] + ridge), is_convex)

@@ -9,13 +9,13 @@ from typing import Any
 import cvxpy as cp
 import numpy as np
 
+from wdro_cvx._backend.numerics import Array
 from wdro_cvx.ambiguity.inputs import read_number
 from wdro_cvx.ambiguity.transport import Transport
 from wdro_cvx.errors import InvalidInputError
-from wdro_cvx.losses.fields import Evaluator, Field
+from wdro_cvx.losses.evaluators import Evaluator, FixedLoss
 from wdro_cvx.losses.functions import Range
-from wdro_cvx.losses.ranges import Bend
-from wdro_cvx.numerics import Array
+from wdro_cvx.losses.ranges import Curvature
 
 _STEP = 6e-6  # the cube root of the machine precision, best for central differences
 
@@ -69,10 +69,10 @@ class NumpyLoss(Evaluator):
     label_shape: tuple[int, ...] | None
     checked: bool = False
 
-    def at(self, v: Array) -> NumpyField:
+    def at(self, v: Array) -> FixedNumpyLoss:
         variable = self.loss.theta
         theta = None if variable is None else v[1:].reshape(variable.shape, order="F")
-        field = NumpyField(self, theta)
+        field = FixedNumpyLoss(self, theta)
         if not self.checked:
             field.check_gradients(self.samples)
             self.checked = theta is None or bool(theta.all())  # at 0, wrong gradients can agree
@@ -87,7 +87,7 @@ class NumpyLoss(Evaluator):
 
 
 @dataclass(frozen=True, eq=False)
-class NumpyField:
+class FixedNumpyLoss:
     owner: NumpyLoss
     theta: Array | None
 
@@ -110,8 +110,8 @@ class NumpyField:
                 f"starts at xi={data[0, :size]}, theta={self.theta}."
             )
         bad = np.isnan(answer).reshape(len(data), -1).any(axis=1)
-        if strict and bad.any() and (wall := owner.transport.wall):
-            bad &= (wall.excess(data[:, :size]) <= 0).all(axis=1)  # the search may overstep it
+        if strict and bad.any() and (coupled := owner.transport.coupled):
+            bad &= (coupled.excess(data[:, :size]) <= 0).all(axis=1)  # the search may overstep it
         if strict and bad.any():
             raise InvalidInputError(
                 f"{name} returned NaN at xi={data[bad.argmax(), :size]}, theta={self.theta}. "
@@ -161,7 +161,7 @@ class NumpyField:
         for j, entry in enumerate(self.theta.ravel()):
             size = step * max(abs(entry), 1e-2)
             move = size * (np.arange(self.theta.size) == j).reshape(self.theta.shape)
-            fields = (NumpyField(self.owner, np.array(self.theta + s * move)) for s in (1, -1))
+            fields = (FixedNumpyLoss(self.owner, np.array(self.theta + s * move)) for s in (1, -1))
             ahead, behind = (field._call("fun", data, strict=False) for field in fields)
             gradients[:, j] = self._slope(data, ahead, behind, size)
         return gradients
@@ -185,7 +185,7 @@ class NumpyField:
                     f"theta={self.theta}. Correct {name}, or leave it out."
                 )
 
-    def branches(self) -> list[Field]:
+    def branches(self) -> list[FixedLoss]:
         return [self]
 
     def forms(self) -> None:
@@ -209,7 +209,7 @@ class NumpyField:
         rng = np.random.default_rng(0)
         starts, ends = samples[rng.integers(len(samples), size=(2, 128))]
         ways = (ends - starts) * np.pad(self.owner.transport.movable, (0, samples.shape[1] - size))
-        if self.owner.transport.wall is not None and not self.owner.transport.movable.all():
+        if self.owner.transport.coupled is not None and not self.owner.transport.movable.all():
             return  # such chords may leave the support
         middles, steps = starts + rng.uniform(0.02, 0.98, (128, 1)) * ways, 0.02 * ways
         before, here, after = (self.values(middles + sign * steps) for sign in (-1, 0, 1))
@@ -222,22 +222,22 @@ class NumpyField:
                 f"theta={self.theta}. Raise it, or leave it out."
             )
 
-    def bend(self, box: Range, basis: Array) -> Bend:
+    def curvature(self, box: Range, basis: Array) -> Curvature:
         curvature = self._curvature()
         if curvature < np.inf:
             self._check_curvature(curvature)
         stretches = np.linalg.eigvalsh(basis.T @ basis)
         largest = np.inf if curvature == np.inf else (curvature * stretches).max()
-        return Bend(float(largest), False)
+        return Curvature(float(largest), False)
 
     def cover(self, centres: Array, basis: Array, halves: Array) -> tuple[Array, Array]:
-        curvature, wall = max(self._curvature(), 0), self.owner.transport.wall
+        curvature, coupled = max(self._curvature(), 0), self.owner.transport.coupled
         # The curvature is promised on the support only, so each tangent is taken inside it.
         anchors, size = centres.copy(), len(basis)
-        if wall is not None:
+        if coupled is not None:
             inner = np.tile(self.owner.samples[:, :size].mean(axis=0), (len(centres), 1))
             steps = centres[:, :size] - inner
-            anchors[:, :size] = inner + steps * wall.pull_inside(inner, steps)[:, None]
+            anchors[:, :size] = inner + steps * coupled.pull_inside(inner, steps)[:, None]
         offsets = (centres - anchors)[:, :size]
         values, gradients = self.gradients(anchors)
         distances = np.square(np.abs(offsets) + halves @ np.abs(basis.T)).sum(axis=1)

@@ -2,75 +2,61 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
-
 import cvxpy as cp
-import numpy as np
 
-from wdro_cvx.conic.program import Emitted, Program
-from wdro_cvx.errors import UnsupportedLossError
-from wdro_cvx.linear import Linear
-from wdro_cvx.methods.task import Result, Settings, Slot, Task, verify
-from wdro_cvx.numerics import Array
-from wdro_cvx.reformulate.sheets import Lift, total_of
+from wdro_cvx._backend import program as programs
+from wdro_cvx._backend.program import Emitted
+from wdro_cvx.methods.epigraph import Epigraph, EpigraphForm, Result, Settings, verify
+from wdro_cvx.methods.method import Method
+from wdro_cvx.methods.reformulated import Reformulated
 
 
-@dataclass(frozen=True, eq=False)
-class Lifted:
-    """One risk's program, less its sheets."""
+class Conic(Method):
+    name = "conic"
 
-    slot: Slot
-    program: Program
-    lift: Lift
+    def obstacle(self, form: EpigraphForm, settings: Settings) -> str | None:
+        for epigraph in form.epigraphs:
+            if reason := epigraph.recognized.program_obstacle:
+                return f"{epigraph.name} has no exact finite program: {reason}"
+        for epigraph in form.epigraphs:
+            each = epigraph.reformulated(settings.move_limit)
+            if each:
+                nonzeros = each.program.nonzeros + sum(rows.nonzeros for rows in each.averages)
+            if not each or nonzeros > programs.MAX_NONZEROS:
+                raise programs.too_large()
+        return None
 
-    @staticmethod
-    def of(slot: Slot, stretch: float = np.inf) -> Lifted:
-        """Moves are modelled up to ``stretch`` times the length that would spend the budget."""
-        model, family = slot.reading.condensed, slot.reading.family
-        assert family.lift is not None
-        program, transport = Program(model.decisions.size), model.transport
-        share = model.tail.share if model.tail else 1.0
-        reach = stretch * transport.radius / share ** (1 / transport.p) if transport.radius else 0.0
-        return Lifted(slot, program, family.lift(program, model, reach))
+    def advantage(self, form: EpigraphForm, settings: Settings) -> str:
+        return "every risk has an exact program of modest size"
 
-    def written_out(self) -> tuple[Program, Linear]:
-        """The program with every row in it, and the risk's value there."""
-        program = self.program.copy()
-        totals = [total_of(program, sheet) for sheet in self.lift.sheets]
-        return program, Linear.total([self.lift.head, *totals])
+    def describe(self, epigraph: Epigraph, settings: Settings) -> list[str]:
+        each = epigraph.reformulated(settings.move_limit)
+        return each.describe(with_rows=True) if each else []
 
-    def price(self, x: Array) -> float | None:
-        transport = self.slot.reading.model.transport
-        if self.lift.mu is None:
-            return None
-        return max(float(self.lift.mu(x)[0]), 1e-300) / transport.radius ** (transport.p - 1)
+    def solve(self, form: EpigraphForm, settings: Settings) -> Result:
+        found = (epigraph.reformulated(settings.move_limit) for epigraph in form.epigraphs)
+        return solve_conic(form, [each for each in found if each], settings)
 
 
-def require_program(task: Task) -> None:
-    for slot in task.slots:
-        if obstacle := slot.reading.program_obstacle:
-            raise UnsupportedLossError(
-                f"{slot.name} has no exact finite program: {obstacle}. Solve it with "
-                "method='auto' or method='cutting_plane'."
-            )
-
-
-def assemble(task: Task, lifts: list[Lifted]) -> tuple[cp.Problem, list[Emitted]]:
-    pairs = [each.slot.emit(*each.written_out()) for each in lifts]
+def assemble(form: EpigraphForm, programs: list[Reformulated]) -> tuple[cp.Problem, list[Emitted]]:
+    pairs = [e.emit(*each.written_out()) for e, each in zip(form.epigraphs, programs, strict=True)]
     constraints = [constraint for _, added in pairs for constraint in added]
-    problem = cp.Problem(cp.Minimize(task.objective), task.constraints + constraints)
+    problem = cp.Problem(cp.Minimize(form.objective), form.constraints + constraints)
     return problem, [emitted for emitted, _ in pairs]
 
 
-def solve_conic(task: Task, lifts: list[Lifted], settings: Settings) -> Result:
-    problem, emitted = assemble(task, lifts)
+def solve_conic(form: EpigraphForm, programs: list[Reformulated], settings: Settings) -> Result:
+    problem, emitted = assemble(form, programs)
     solved = settings.solver.solve(problem)
     result = Result(solved.status, solved.lower, proven=solved.proven, stats=solved.stats)
     if not solved.has_point:
         return result
-    result.duals = task.duals()
-    hints = [lift.price(each.value()) for lift, each in zip(lifts, emitted, strict=True)]
-    verify(task, result, hints, settings)
+    result.duals = form.duals()
+    hints = [
+        reformulation.multiplier(each.value())
+        for reformulation, each in zip(programs, emitted, strict=True)
+    ]
+    verify(form, result, hints, settings)
     result.magnitude = max(result.magnitude, solved.magnitude)
     if result.gap_is_within(settings.tol):
         return result

@@ -11,14 +11,14 @@ from dataclasses import dataclass, replace
 import cvxpy as cp
 import numpy as np
 
-from wdro_cvx.conic.solver import Solved, failure
-from wdro_cvx.cvxpy_internals import Snapshot, set_value
+from wdro_cvx._backend.cvxpy_internals import Snapshot, set_value
+from wdro_cvx._backend.linear import Linear
+from wdro_cvx._backend.numerics import Array, allowed_gap
 from wdro_cvx.errors import SolverFailedError
-from wdro_cvx.linear import Linear
-from wdro_cvx.methods.master import Master, Piece
-from wdro_cvx.methods.surface import Surface
-from wdro_cvx.methods.task import Result, Settings, Task
-from wdro_cvx.numerics import Array, allowed_gap
+from wdro_cvx.methods.epigraph import EpigraphForm, Result, Settings
+from wdro_cvx.methods.master import Master, MasterBlock
+from wdro_cvx.methods.minorant import Minorant
+from wdro_cvx.methods.solver import Solved, failure
 
 _MAX_FAILURES = 5  # of the solver, in a row
 _INFEASIBLE = {cp.INFEASIBLE, cp.INFEASIBLE_INACCURATE}
@@ -26,7 +26,7 @@ _INFEASIBLE = {cp.INFEASIBLE, cp.INFEASIBLE_INACCURATE}
 
 @dataclass(frozen=True, eq=False)
 class Point:
-    """Values for the task's variables that meet its constraints, and each surface's x."""
+    """Values for the form's variables that meet its constraints, and each minorant's x."""
 
     variables: Snapshot
     xs: list[Array]
@@ -46,25 +46,25 @@ class Finished(Exception):
 
 
 class Descent:
-    """The centre that the surfaces model from, the best point, and the bounds so far."""
+    """The centre that the minorants model from, the best point, and the bounds so far."""
 
     def __init__(
-        self, task: Task, surfaces: list[Surface], settings: Settings, master: Master
+        self, form: EpigraphForm, minorants: list[Minorant], settings: Settings, master: Master
     ) -> None:
-        self.task, self.surfaces, self.settings, self.master = task, surfaces, settings, master
-        self._held = np.array([slot.is_constrained for slot in task.slots])
-        self.weights = np.ones(len(surfaces))  # how much the objective cares for each risk
-        self._penalties = np.zeros(len(surfaces))
+        self.form, self.minorants, self.settings, self.master = form, minorants, settings, master
+        self._held = np.array([epigraph.is_constrained for epigraph in form.epigraphs])
+        self.weights = np.ones(len(minorants))  # how much the objective cares for each risk
+        self._penalties = np.zeros(len(minorants))
         self.damping, self.unit, self._failures = 1e-3, 0.0, 0
         self._is_near = False  # the last step promised so little that the solver's error matters
         self.stride = np.inf  # half the squared length of the last master's step
-        self.result = Result(cp.USER_LIMIT, task.floor)
+        self.result = Result(cp.USER_LIMIT, form.trivial_bound)
         self.gaps = [np.inf] * 4  # round by round
         self.centre = self.best = Point(Snapshot([]), [])
 
     @property
     def magnitude(self) -> float:
-        return float(self.weights @ [surface.magnitude for surface in self.surfaces])
+        return float(self.weights @ [minorant.magnitude for minorant in self.minorants])
 
     @property
     def allowed(self) -> float:
@@ -74,7 +74,7 @@ class Descent:
 
     @property
     def noise(self) -> float:
-        return float(self.weights @ [surface.noise for surface in self.surfaces])
+        return float(self.weights @ [minorant.noise for minorant in self.minorants])
 
     @property
     def negligible(self) -> float:
@@ -83,7 +83,7 @@ class Descent:
 
     def is_closed(self) -> bool:
         if self.result.lower > self.best.objective + max(20 * self.allowed, self.negligible):
-            self.result.lower = self.task.floor  # a feasible point has refuted the solver
+            self.result.lower = self.form.trivial_bound  # a feasible point has refuted the solver
         gap = self.best.objective - self.result.lower
         is_stuck = self.gaps[-3] / 2 < gap <= self.negligible
         return gap <= max(self.allowed, self.noise) or is_stuck
@@ -92,11 +92,11 @@ class Descent:
         return point.objective + float(np.sum(self._penalties * point.excesses))
 
     def first_point(self) -> Point:
-        """The feasible point nearest to where the surfaces would like to start."""
-        programs = [surface.program.copy() for surface in self.surfaces]
+        """The feasible point nearest to where the minorants would like to start."""
+        programs = [minorant.program.copy() for minorant in self.minorants]
         pieces = [
-            Piece(program, Linear.zeros(0), surface.opening(program))
-            for program, surface in zip(programs, self.surfaces, strict=True)
+            MasterBlock(program, Linear.zeros(0), minorant.opening(program))
+            for program, minorant in zip(programs, self.minorants, strict=True)
         ]
         answer = self.master.solve(pieces, np.inf, opening=True)
         if not answer.solved.has_point:
@@ -104,34 +104,36 @@ class Descent:
         return self._point(answer.xs)
 
     def _point(self, xs: list[Array], objective: float = np.inf) -> Point:
-        xs = [x[: surface.program.width] for x, surface in zip(xs, self.surfaces, strict=True)]
-        return Point(Snapshot.of(self.task.all_variables), xs, objective)
+        xs = [x[: minorant.program.width] for x, minorant in zip(xs, self.minorants, strict=True)]
+        return Point(Snapshot.of(self.form.all_variables), xs, objective)
 
-    def _piece(self, k: int, bounding: bool, leash: float) -> Piece:
-        surface, centre = self.surfaces[k], self.centre.xs[k]
-        program = surface.program.balanced(centre)
-        slack = self.allowed / (len(self.surfaces) * self.weights[k])
-        models = surface.models(program, slack if bounding else None)
-        metric = None if bounding else surface.metric(self.damping)
+    def _piece(self, k: int, bounding: bool, trust_region: float) -> MasterBlock:
+        minorant, centre = self.minorants[k], self.centre.xs[k]
+        program = minorant.program.balanced(centre)
+        slack = self.allowed / (len(self.minorants) * self.weights[k])
+        models = minorant.models(program, slack if bounding else None)
+        metric = None if bounding else minorant.metric(self.damping)
         distance = metric.distance(centre) if metric else Linear.zeros(0)
-        if leash and len(centre) > 1:
+        if trust_region and len(centre) > 1:
             steps = Linear.coordinates(np.arange(1, len(centre))) - centre[1:]
-            program.bound_norms(steps, Linear.constant([leash * np.abs(centre).max()]), np.inf)
-        if distance.height and self.task.is_integer:  # a box stands in for the quadratic
+            program.bound_norms(
+                steps, Linear.constant([trust_region * np.abs(centre).max()]), np.inf
+            )
+        if distance.height and self.form.is_integer:  # a box stands in for the quadratic
             reach = np.sqrt((self.unit or 1.0) / self.damping)
             program.bound_norms(distance, Linear.constant([reach]), np.inf)
             distance = Linear.zeros(0)
-        return Piece(program, models, distance * np.sqrt(self.weights[k]), centre)
+        return MasterBlock(program, models, distance * np.sqrt(self.weights[k]), centre)
 
-    def _solve(self, *, bounding: bool, leash: float = 0.0) -> tuple[Solved, Point | None]:
+    def _solve(self, *, bounding: bool, trust_region: float = 0.0) -> tuple[Solved, Point | None]:
         """Solve the models: alone if ``bounding``, else with the metrics that keep steps short."""
-        pieces = [self._piece(k, bounding, leash) for k in range(len(self.surfaces))]
+        pieces = [self._piece(k, bounding, trust_region) for k in range(len(self.minorants))]
         try:
             answer = self.master.solve(
                 pieces, self.settings.tol if bounding or self._is_near else 1e-2
             )
         except SolverFailedError:
-            if self.task.is_integer:
+            if self.form.is_integer:
                 raise
             return Solved(cp.SOLVER_ERROR, -np.inf), None
         if not answer.solved.has_point:
@@ -142,7 +144,7 @@ class Descent:
         self.result.stats = answer.solved.stats
         steps = [piece.distance(x) for piece, x in zip(pieces, answer.xs, strict=True)]
         self.stride = sum(float(step @ step) for step in steps) / 2
-        return answer.solved, self._point(answer.xs, float(self.task.objective.value))
+        return answer.solved, self._point(answer.xs, float(self.form.objective.value))
 
     def _target(self) -> tuple[Solved, Point | None]:
         """Models are unbounded more often than risks: only with x held does that say anything."""
@@ -150,8 +152,8 @@ class Descent:
         if target is not None or solved.status in _INFEASIBLE | {cp.USER_LIMIT}:
             return solved, target
         self.damping = max(self.damping, 1e-3)
-        for leash in (2.0, 1e3, 1e9):
-            solved, target = self._solve(bounding=False, leash=leash)
+        for trust_region in (2.0, 1e3, 1e9):
+            solved, target = self._solve(bounding=False, trust_region=trust_region)
             if solved.status not in _INFEASIBLE:
                 break
         return solved, target
@@ -164,8 +166,8 @@ class Descent:
                 raise self._failure()
             raise Finished(Solved(cp.USER_LIMIT, -np.inf))
         self.damping = min(max(100 * self.damping, 1e-3), 1e6)
-        for surface in self.surfaces:
-            surface.forget()
+        for minorant in self.minorants:
+            minorant.forget()
         return np.inf
 
     def _failure(self) -> SolverFailedError:
@@ -175,7 +177,7 @@ class Descent:
         """Try to move the centre. Returns the decrease that the models promised."""
         solved, target = self._target()
         if target is None:
-            if solved.status in _INFEASIBLE and self.task.is_integer:
+            if solved.status in _INFEASIBLE and self.form.is_integer:
                 self.damping /= 100  # the reach may be what is infeasible
                 return np.inf
             if solved.status in _INFEASIBLE | {cp.SOLVER_ERROR} and self.best.objective < np.inf:
@@ -184,7 +186,7 @@ class Descent:
                 raise self._failure()
             raise Finished(solved)
         self._failures = 0
-        self.result.duals = self.task.duals()
+        self.result.duals = self.form.duals()
         here = self.merit(self.centre)
         promised, share = here - target.objective, 1.0
         self._is_near = promised <= 1e4 * self.allowed
@@ -198,11 +200,11 @@ class Descent:
                 self.damping = self.damping / 10 if share == 1 else min(self.damping * 4, 1e6)
                 return promised
             stuck = trial.objective < np.inf and (attempt >= 2 or promised <= self.allowed)
-            if stuck or here == np.inf or self.task.is_integer or self.settings.is_late:
+            if stuck or here == np.inf or self.form.is_integer or self.settings.is_late:
                 break
             # The minimum of the parabola through both ends.
             share *= float(np.clip(share * promised / (2 * (share * promised - gained)), 0.1, 0.5))
-        if not self.task.is_integer:
+        if not self.form.is_integer:
             self.damping = min(max(self.damping * 10, 1e-6), 1e6)
         return promised
 
@@ -211,36 +213,38 @@ class Descent:
         solved, target = self._solve(bounding=True)
         if target is None:
             if solved.status == cp.USER_LIMIT or (
-                self.task.is_integer and solved.status == cp.INFEASIBLE
+                self.form.is_integer and solved.status == cp.INFEASIBLE
             ):
                 raise Finished(solved)
             return False  # a step, which is better conditioned, will tell if it is infeasible
         self.result.lower = max(self.result.lower, solved.lower)
         self.result.proven &= solved.proven
-        if not any(surface.is_smooth for surface in self.surfaces) or self.result.duals is None:
-            self.result.duals = self.task.duals()
+        if not any(minorant.is_smooth for minorant in self.minorants) or self.result.duals is None:
+            self.result.duals = self.form.duals()
         if not self.is_closed():
             trial = self.evaluate(target)
             if self.merit(trial) < self.merit(self.centre) or (
-                self.task.is_integer and trial.objective < np.inf
+                self.form.is_integer and trial.objective < np.inf
             ):
                 self.move_to(trial)
         return True
 
     def evaluate(self, point: Point) -> Point:
         """The point with its true risks. It becomes the best so far if it is feasible and is."""
-        risks = np.array([s.evaluate(x) for s, x in zip(self.surfaces, point.xs, strict=True)])
+        risks = np.array([s.evaluate(x) for s, x in zip(self.minorants, point.xs, strict=True)])
         if not np.isfinite(risks).all():
             return replace(point, objective=np.inf)
         point.variables.restore()
-        claimed = np.array([float(slot.variable.value) for slot in self.task.slots])
-        for slot, risk in zip(self.task.slots, np.where(self._held, claimed, risks), strict=True):
-            set_value(slot.variable, np.array(risk))
+        claimed = np.array([float(epigraph.variable.value) for epigraph in self.form.epigraphs])
+        for epigraph, risk in zip(
+            self.form.epigraphs, np.where(self._held, claimed, risks), strict=True
+        ):
+            set_value(epigraph.variable, np.array(risk))
         excesses = np.maximum(risks - claimed, 0) * self._held
         with np.errstate(all="ignore"):
-            objective = float(np.nan_to_num(self.task.objective.value, nan=np.inf, posinf=np.inf))
-        point = Point(Snapshot.of(self.task.all_variables), point.xs, objective, excesses)
-        room = np.array([self.settings.tol / 10 * s.magnitude + s.noise for s in self.surfaces])
+            objective = float(np.nan_to_num(self.form.objective.value, nan=np.inf, posinf=np.inf))
+        point = Point(Snapshot.of(self.form.all_variables), point.xs, objective, excesses)
+        room = np.array([self.settings.tol / 10 * s.magnitude + s.noise for s in self.minorants])
         is_feasible = (excesses <= room + 1e-12).all()
         if is_feasible and objective <= self.best.objective + 1e-3 * self.allowed:
             self.best = point
@@ -248,5 +252,5 @@ class Descent:
 
     def move_to(self, point: Point) -> None:
         self.centre = point
-        for surface in self.surfaces:
-            surface.recentre()
+        for minorant in self.minorants:
+            minorant.recentre()

@@ -8,26 +8,47 @@ from dataclasses import replace
 import cvxpy as cp
 import numpy as np
 
-from wdro_cvx.conic.solver import Solved
-from wdro_cvx.cvxpy_internals import Snapshot
+from wdro_cvx._backend.cvxpy_internals import Snapshot
 from wdro_cvx.errors import InfiniteRiskError, SolverFailedError
 from wdro_cvx.methods.descent import Descent, Finished, Point
+from wdro_cvx.methods.epigraph import EpigraphForm, Result, Settings, verify
 from wdro_cvx.methods.master import Master
-from wdro_cvx.methods.surface import Surface
-from wdro_cvx.methods.task import Result, Settings, Task, verify
-from wdro_cvx.methods.warm import Start
+from wdro_cvx.methods.minorant import Minorant
+from wdro_cvx.methods.solver import Solved
+from wdro_cvx.methods.warm_start import Start, WarmStart
 
 _MAX_ROUNDS = 2000
 _MAX_RESTARTS = 20
 _PATIENCE = 30  # rounds without progress on either bound
 
 
+def minimise(form: EpigraphForm, minorants: list[Minorant], settings: Settings) -> Result:
+    """Run the loop, from where the last solve of this problem ended if it can."""
+    loop = Loop(form, minorants, settings)
+    if form.is_integer or not all(each.can_resume for each in minorants):
+        return loop.run([])
+    widths = [minorant.program.width for minorant in minorants]
+    radii = np.array([epigraph.recognized.model.transport.radius for epigraph in form.epigraphs])
+    warm = settings.memory.get("start")
+    warm = warm if warm and warm.widths == widths else None
+    result = loop.run(warm.starts(radii) if warm else [])
+    if result.value is not None:
+        settings.memory["start"] = (
+            warm.then(radii, loop.end) if warm else WarmStart(widths, radii, loop.end)
+        )
+    return result
+
+
 class Loop:
     def __init__(
-        self, task: Task, surfaces: list[Surface], settings: Settings, master: Master | None = None
+        self,
+        form: EpigraphForm,
+        minorants: list[Minorant],
+        settings: Settings,
+        master: Master | None = None,
     ) -> None:
-        self.task, self.surfaces, self.settings = task, surfaces, settings
-        self._descent = Descent(task, surfaces, settings, master or Master(task, settings.solver))
+        self.form, self.minorants, self.settings = form, minorants, settings
+        self._descent = Descent(form, minorants, settings, master or Master(form, settings.solver))
         self.result = self._descent.result
         self._is_sharp = False  # whether the kinks near the centre are modelled exactly
 
@@ -56,10 +77,10 @@ class Loop:
             return True
         final.variables.restore()
         lower, tol = result.lower, self.settings.tol
-        verify(self.task, result, [each.price() for each in self.surfaces], self.settings)
-        seen = lower if self.task.is_convex else final.objective
+        verify(self.form, result, [each.multiplier() for each in self.minorants], self.settings)
+        seen = lower if self.form.is_convex else final.objective
         closed = replace(result, lower=seen + 6 * descent.noise).gap_is_within(tol)
-        if closed and self.task.is_convex:
+        if closed and self.form.is_convex:
             result.status = cp.OPTIMAL  # the rounds aim at half the gap, and may stall short of it
         if result.status != cp.OPTIMAL or closed or result.upper - seen <= 2 * descent.negligible:
             return True
@@ -67,7 +88,7 @@ class Loop:
         return False
 
     def _restart(self) -> bool:
-        """Go on from the best point, if the certificate has taught the surfaces a worse case."""
+        """Go on from the best point, if the certificate has taught the minorants a worse case."""
         descent = self._descent
         before, descent.best = descent.best, Point(Snapshot([]), [])
         point = descent.evaluate(before)
@@ -86,7 +107,7 @@ class Loop:
     def _resume(self, start: Start) -> bool:
         """Step from where a similar problem ended. False if that leads nowhere."""
         descent = self._descent
-        values = (s.evaluate(x) for s, x in zip(self.surfaces, start.xs, strict=True))
+        values = (s.evaluate(x) for s, x in zip(self.minorants, start.xs, strict=True))
         if not all(np.isfinite(value) for value in values):
             return False
         descent.unit, descent.damping = start.unit, max(start.damping, 1e-5)
@@ -100,10 +121,12 @@ class Loop:
 
     def _begin(self) -> None:
         descent = self._descent
-        coarse = [surface.coarse() for surface in self.surfaces]
+        coarse = [minorant.coarse() for minorant in self.minorants]
         point = None
-        if any(coarse) and not self.task.is_integer:
-            point = self._rehearse([c or s for c, s in zip(coarse, self.surfaces, strict=True)])
+        if any(coarse) and not self.form.is_integer:
+            point = self._solve_subsample(
+                [c or s for c, s in zip(coarse, self.minorants, strict=True)]
+            )
         point = descent.evaluate(point or descent.first_point())
         if point.objective == np.inf:
             raise InfiniteRiskError(
@@ -111,21 +134,21 @@ class Loop:
                 "the decisions to the loss's domain, or give the variables a starting .value."
             )
         descent.unit = max(descent.unit, abs(point.objective), descent.magnitude)
-        for slot, x in zip(self.task.slots, point.xs, strict=True):
-            model = slot.reading.condensed
+        for epigraph, x in zip(self.form.epigraphs, point.xs, strict=True):
+            model = epigraph.recognized.condensed
             v = x[: model.decisions.size]
             if (probe := model.probe(v)) is not v:
                 sizes = np.nan_to_num(model.subsample(100).losses(probe), posinf=0, neginf=0)
                 descent.unit = max(descent.unit, float(np.abs(sizes).mean()))
         descent.move_to(point)
 
-    def _rehearse(self, surfaces: list[Surface]) -> Point | None:
+    def _solve_subsample(self, minorants: list[Minorant]) -> Point | None:
         """A few steps on subsamples. Whatever goes wrong there says nothing of the real problem."""
         descent = self._descent
-        rehearsal = Loop(self.task, surfaces, self.settings, descent.master)
-        trial = rehearsal._descent
+        coarse_loop = Loop(self.form, minorants, self.settings, descent.master)
+        trial = coarse_loop._descent
         try:
-            rehearsal._begin()
+            coarse_loop._begin()
             for _ in range(12):
                 if trial.step() <= 1e3 * trial.allowed or self.settings.is_late:
                     break
@@ -157,8 +180,8 @@ class Loop:
     def _round(self) -> bool:
         """Whether the gap is closed."""
         descent = self._descent
-        smooth = any(surface.is_smooth for surface in self.surfaces)
-        if self.task.is_integer or (self._is_sharp and not smooth):
+        smooth = any(minorant.is_smooth for minorant in self.minorants)
+        if self.form.is_integer or (self._is_sharp and not smooth):
             if not descent.bound():
                 descent.step()
             return descent.is_closed()
@@ -169,13 +192,13 @@ class Loop:
         """After a step, sharpen or bound if it is time to. Returns whether the gap is closed."""
         descent = self._descent
         small = promised <= descent.allowed
-        if not self._is_sharp and any(surface.has_kinks for surface in self.surfaces):
-            if small or not has_moved or all(each.is_settled() for each in self.surfaces):
+        if not self._is_sharp and any(minorant.has_kinks for minorant in self.minorants):
+            if small or not has_moved or all(each.is_settled() for each in self.minorants):
                 self._is_sharp = True
-                for surface in self.surfaces:
-                    surface.sharpen()
+                for minorant in self.minorants:
+                    minorant.sharpen()
             return descent.is_closed()
-        if not self.task.is_convex:
+        if not self.form.is_convex:
             enough = max(1e-2 * descent.allowed, 1e-2 * descent.negligible)
             return promised <= enough and descent.best is descent.centre
         if small or not has_moved or promised <= descent.negligible:
@@ -188,5 +211,5 @@ class Loop:
         if count == 1:
             print(f"{'round':>5} {'lower':>16} {'upper':>16} {'gap':>9} {'cuts':>7}")
         lower, upper = self.result.lower, self._descent.best.objective
-        cuts = sum(surface.cuts for surface in self.surfaces)
+        cuts = sum(minorant.cuts for minorant in self.minorants)
         print(f"{count:5d} {lower:16.9g} {upper:16.9g} {upper - lower:9.2e} {cuts:7d}")

@@ -9,19 +9,19 @@ import cvxpy as cp
 import numpy as np
 import scipy.sparse as sp
 
-from wdro_cvx.conic.direct import as_matrix, for_clarabel
-from wdro_cvx.conic.program import Program
-from wdro_cvx.conic.solver import Solved, Solver
-from wdro_cvx.cvxpy_internals import Compiled
-from wdro_cvx.linear import Linear
-from wdro_cvx.methods.task import Task
-from wdro_cvx.numerics import Array
+from wdro_cvx._backend.cvxpy_internals import Compiled
+from wdro_cvx._backend.direct import as_matrix, for_clarabel
+from wdro_cvx._backend.linear import Linear
+from wdro_cvx._backend.numerics import Array
+from wdro_cvx._backend.program import Program
+from wdro_cvx.methods.epigraph import EpigraphForm
+from wdro_cvx.methods.solver import Solved, Solver
 
 _TIE_BREAK = 1e-9  # keeps near 0 the entries of an opening point that no distance holds
 
 
 @dataclass(frozen=True, eq=False)
-class Piece:
+class MasterBlock:
     """What one risk puts in the program."""
 
     program: Program
@@ -40,14 +40,14 @@ class Answer:
 
 
 class Master:
-    def __init__(self, task: Task, solver: Solver) -> None:
-        self._task, self._solver = task, solver
+    def __init__(self, form: EpigraphForm, solver: Solver) -> None:
+        self._form, self._solver = form, solver
         self._sizes: Array | float = 0.0  # of the user's part of the last answer
 
-    def solve(self, pieces: list[Piece], gap: float, *, opening: bool = False) -> Answer:
+    def solve(self, pieces: list[MasterBlock], gap: float, *, opening: bool = False) -> Answer:
         """An ``opening`` minimises the distances alone, within the objective's domain."""
         kinds = {cone.kind for piece in pieces for cone in piece.program.cones}
-        is_clarabel = self._solver.name in {None, cp.CLARABEL} and not self._task.is_integer
+        is_clarabel = self._solver.name in {None, cp.CLARABEL} and not self._form.is_integer
         if is_clarabel and kinds.isdisjoint({"semidefinite", "epigraph"}):
             return self._appended(pieces, gap, opening)
         return self._through_cvxpy(pieces, gap, opening)
@@ -56,19 +56,19 @@ class Master:
     def _base(self) -> tuple[Compiled, Linear, list[cp.Constraint]]:
         """The user's part, compiled once: cvxpy takes ten times longer than the solver does."""
         links, ties = [], []
-        for slot in self._task.slots:
-            parts, own = slot.stand_ins
-            entries = cp.hstack([slot.variable, *parts])
+        for epigraph in self._form.epigraphs:
+            parts, own = epigraph.stand_ins
+            entries = cp.hstack([epigraph.variable, *parts])
             links.append(cp.Variable(entries.size) == entries)
             ties += own
         problem = cp.Problem(
-            cp.Minimize(self._task.objective), self._task.constraints + ties + links
+            cp.Minimize(self._form.objective), self._form.constraints + ties + links
         )
         compiled = Compiled(problem, cp.CLARABEL)
         matrix, levels = compiled.data["A"], compiled.data["b"]
         return compiled, Linear.of(matrix, 1 + np.arange(matrix.shape[1])) - levels, links
 
-    def _appended(self, pieces: list[Piece], gap: float, opening: bool) -> Answer:
+    def _appended(self, pieces: list[MasterBlock], gap: float, opening: bool) -> Answer:
         base, own_rows, links = self._base
         known = len(base.data["c"])
         program, places, squared = Program(1 + known), [], []
@@ -85,20 +85,23 @@ class Master:
 
         rows, cones, sizes = for_clarabel(program)
         matrix, levels = as_matrix(Linear.stack([own_rows, rows]), program.width)
-        costs, bends = np.zeros(matrix.shape[1]), np.full(matrix.shape[1], _TIE_BREAK * opening)
-        bends[np.concatenate(squared)] = 1
-        used = bends.nonzero()[0]
-        bend = sp.csc_array((bends[used], (used, used)), shape=(len(costs),) * 2)
+        costs, curvatures = (
+            np.zeros(matrix.shape[1]),
+            np.full(matrix.shape[1], _TIE_BREAK * opening),
+        )
+        curvatures[np.concatenate(squared)] = 1
+        used = curvatures.nonzero()[0]
+        curvature = sp.csc_array((curvatures[used], (used, used)), shape=(len(costs),) * 2)
         if not opening:
             costs[:known] = base.data["c"]
             if base.data.get("P") is not None:
                 padding = sp.csc_array((len(costs) - known,) * 2)
-                bend = bend + sp.block_diag([base.data["P"], padding], format="csc")
+                curvature = curvature + sp.block_diag([base.data["P"], padding], format="csc")
         typical = np.zeros(program.width)
         typical[1 : 1 + known] = self._sizes
         for piece, own in zip(pieces, places, strict=True):
             typical[own[: len(piece.centre)]] = np.abs(piece.centre)
-        data = {"A": matrix, "b": levels, "c": costs, "P": bend, "sizes": typical[1:]}
+        data = {"A": matrix, "b": levels, "c": costs, "P": curvature, "sizes": typical[1:]}
         solved = self._solver.solve_compiled(base.extended(data, cones, sizes), gap)
         if not solved.has_point:
             return Answer(solved)
@@ -106,26 +109,26 @@ class Master:
         x, duals = np.append(1.0, solved.x), np.abs([link.dual_value[0] for link in links])
         return Answer(solved, [x[own] for own in places], duals)
 
-    def _through_cvxpy(self, pieces: list[Piece], gap: float, opening: bool) -> Answer:
-        task = self._task
-        pairs = [s.emit(p.program, p.models) for s, p in zip(task.slots, pieces, strict=True)]
+    def _through_cvxpy(self, pieces: list[MasterBlock], gap: float, opening: bool) -> Answer:
+        form = self._form
+        pairs = [s.emit(p.program, p.models) for s, p in zip(form.epigraphs, pieces, strict=True)]
         distances = [
             emitted.expression(piece.distance)
             for (emitted, _), piece in zip(pairs, pieces, strict=True)
             if piece.distance.height
         ]
-        objective, constraints = task.objective, [c for _, added in pairs for c in added]
+        objective, constraints = form.objective, [c for _, added in pairs for c in added]
         if opening:
             used = {variable.id for each in distances for variable in each.variables()}
-            distances += [cp.vec(v, order="F") for v in task.all_variables if v.id not in used]
-            objective, constraints = 0, constraints + task.objective.domain
+            distances += [cp.vec(v, order="F") for v in form.all_variables if v.id not in used]
+            objective, constraints = 0, constraints + form.objective.domain
         if distances:  # HiGHS takes no quadratic with integers
-            objective += (cp.norm1 if task.is_integer else cp.sum_squares)(cp.hstack(distances)) / 2
-        problem = cp.Problem(cp.Minimize(objective), task.constraints + constraints)
+            objective += (cp.norm1 if form.is_integer else cp.sum_squares)(cp.hstack(distances)) / 2
+        problem = cp.Problem(cp.Minimize(objective), form.constraints + constraints)
         solved = self._solver.solve(problem, gap)
         if not solved.has_point:
             return Answer(solved)
         xs = [emitted.value() for emitted, _ in pairs]
-        if task.is_integer or opening:
+        if form.is_integer or opening:
             return Answer(solved, xs)
         return Answer(solved, xs, np.array([np.sum(added[-1].dual_value) for _, added in pairs]))

@@ -1,0 +1,114 @@
+import pickle
+from pathlib import Path
+
+import cvxpy as cp
+import numpy as np
+import pandas as pd
+import pytest
+from sklearn.datasets import load_diabetes, load_wine
+from sklearn.linear_model import LinearRegression, LogisticRegression, QuantileRegressor
+from sklearn.model_selection import GridSearchCV, cross_val_score
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import StandardScaler
+from sklearn.utils.estimator_checks import parametrize_with_checks
+
+import wdro_cvx as wd
+from benchmarks import datasets, models
+from tests.referees import standardised
+from wdro_cvx.errors import AccuracyWarning
+from wdro_cvx.estimators import WassersteinClassifier, WassersteinRegressor
+
+FEATURES, LABELS = datasets.two_classes(200, 3)
+
+
+@pytest.mark.filterwarnings("ignore:.*cross-validated best radius")
+@parametrize_with_checks(
+    [
+        WassersteinClassifier(),
+        WassersteinClassifier("hinge", 0.05, p=1),
+        WassersteinRegressor(),
+        WassersteinRegressor("huber", 0.05),
+    ]
+)
+def test_scikit_learns_own_checks(estimator, check):
+    check(estimator)
+
+
+def test_radius_zero_is_scikit_learns_plain_fit():
+    target, weights = FEATURES @ [1, 2, 3] + LABELS, np.linspace(0.5, 1.5, 200)
+    for ours, theirs, y in [
+        (WassersteinClassifier(radius=0), LogisticRegression(C=np.inf, tol=1e-8), LABELS),
+        (WassersteinRegressor(radius=0), LinearRegression(), target),
+        (
+            WassersteinRegressor("quantile", 0, quantile=0.8),
+            QuantileRegressor(quantile=0.8, alpha=0),
+            target,
+        ),
+    ]:
+        ours.fit(FEATURES, y, weights), theirs.fit(FEATURES, y, weights)
+        assert ours.coef_ == pytest.approx(theirs.coef_, abs=2e-3)
+        assert ours.intercept_ == pytest.approx(theirs.intercept_, abs=2e-3)
+
+
+def test_reference_values_through_the_estimators():
+    features, target = map(standardised, load_diabetes(return_X_y=True))
+    assert WassersteinRegressor(radius=0.1).fit(features, target).robust_risk_ == pytest.approx(
+        0.5584458
+    )
+    w, b = cp.Variable(10), cp.Variable()
+    by_hand = cp.Problem(cp.Minimize(cp.mean(cp.abs(features @ w + b - target)) + 0.1 * cp.norm(w)))
+    fitted = WassersteinRegressor("absolute", 0.1, p=1).fit(features, target)
+    assert fitted.robust_risk_ == pytest.approx(by_hand.solve(cp.CLARABEL), rel=2e-6)
+
+
+def test_frames_and_any_two_labels():
+    frame, names = pd.DataFrame(FEATURES, columns=list("abc")), np.where(LABELS > 0, "yes", "no")
+    fitted = WassersteinClassifier(radius=0.1).fit(frame, names)
+    assert fitted.robust_risk_ == pytest.approx(
+        models.classifier(FEATURES, LABELS, 0.1, 2).solved().value
+    )
+    assert ((fitted.predict(frame) == "yes") == (fitted.predict_proba(frame)[:, 1] > 0.5)).all()
+    assert fitted.score(frame, names) > 0.7
+    assert not hasattr(WassersteinClassifier("hinge"), "predict_proba")
+
+
+def test_pipelines_searches_and_several_classes():
+    features, labels = load_wine(return_X_y=True)
+    pipeline = make_pipeline(StandardScaler(), WassersteinClassifier(radius=0.1))
+    assert cross_val_score(pipeline, features, labels, cv=3).mean() > 0.9
+    search = GridSearchCV(pipeline, {"wassersteinclassifier__radius": [0.1, 9]}, cv=2, n_jobs=2)
+    best = search.fit(features, labels).best_estimator_[-1]
+    assert (best.coef_.shape, list(best.radius_)) == ((3, 13), [0.1] * 3)
+
+
+def test_auto_calibrates_or_warns():
+    fitted = WassersteinClassifier().fit(FEATURES, LABELS)
+    calibrated = wd.calibrate_radius(models.classifier(FEATURES, LABELS, 0.1, 2).problem)
+    assert fitted.radius_ == pytest.approx(calibrated.radius, rel=0.3)  # their folds differ
+    with pytest.warns(AccuracyWarning, match="cross-validated best"):
+        fitted.fit(FEATURES[:60], LABELS[60:120])
+    assert fitted.radius_ > 0
+
+
+@pytest.mark.parametrize("options", [{"loss": "log"}, {"radius": "Auto"}, {"radius": -1}, {"p": 0}])
+def test_bad_parameters_are_named(options):
+    with pytest.raises(wd.InvalidInputError, match=next(iter(options))):
+        WassersteinClassifier(**options).fit(FEATURES, LABELS)
+
+
+def test_a_pickle_holds_no_cvxpy():
+    assert b"cvxpy" not in pickle.dumps(WassersteinRegressor().fit(FEATURES, LABELS))
+
+
+@pytest.mark.filterwarnings("ignore:Trying to unpickle estimator")
+def test_estimators_pickled_by_the_first_release_still_work():
+    """Never make this file again: it stands for what users have stored."""
+    stored = pickle.loads(
+        (Path(__file__).parents[1] / "stored" / "estimators-0.1.0.pickle").read_bytes()
+    )
+    for estimator, predictions in stored["fitted"]:
+        assert estimator.predict(stored["features"]) == pytest.approx(predictions)
+        risk = estimator.robust_risk_
+        assert estimator.fit(stored["features"], stored["labels"]).robust_risk_ == pytest.approx(
+            risk, rel=1e-5
+        )

@@ -1,1 +1,0 @@
-"""Building conic programs from sparse maps, and solving them accurately."""

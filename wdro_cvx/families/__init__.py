@@ -1,0 +1,13 @@
+"""The families of loss. Each folder holds one's structure, program and oracle."""
+
+from wdro_cvx.families import general, link, norm, piecewise, quadratic
+
+# The first that fits is used.
+LOSS_FAMILIES = (
+    piecewise.FAMILY,
+    link.FAMILY,
+    norm.FAMILY,
+    norm.ORDER_TWO,
+    quadratic.FAMILY,
+    general.FAMILY,
+)

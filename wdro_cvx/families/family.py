@@ -1,0 +1,54 @@
+"""What the package asks of a family of losses."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+from wdro_cvx._backend.numerics import Array
+from wdro_cvx.ambiguity.transport import Transport
+from wdro_cvx.losses.evaluators import Evaluator
+from wdro_cvx.losses.polynomials import Polynomial
+from wdro_cvx.proof.bounds import RiskBounds, SearchOptions
+from wdro_cvx.proof.model import Model
+from wdro_cvx.reformulation.dual import Reformulator
+
+
+def _no_obstacle(*arguments: Any) -> None:
+    return None
+
+
+def _unchanged(first: Any, *others: Any) -> Any:
+    return first
+
+
+@dataclass(frozen=True, kw_only=True)
+class Family:
+    """A recogniser, an oracle and a program. The rest is optional.
+
+    The parts are named functions, since a problem takes its families along when pickled.
+    """
+
+    name: str
+    #: The structure of a multiplied-out loss with so many columns, or None if it is not of this
+    #: family. A family with no recogniser takes any loss.
+    recognize: Callable[[Polynomial, int, Transport], Any] | None = None
+    #: Bounds on the risk at fixed decisions; ``by_oracle`` makes it from an oracle.
+    worst_case: Callable[[Model, Array, SearchOptions], RiskBounds]
+    #: The finite program; ``in_cvxpy`` makes it from one in plain cvxpy.
+    program: Reformulator | None = None
+
+    #: Why a recognised structure has no exact worst case under this transport.
+    obstacle: Callable[[Any, Transport], str | None] = _no_obstacle
+    #: Why the program's rows cannot all be written as cones.
+    program_obstacle: Callable[[Model], str | None] = _no_obstacle
+    #: A smaller model with the same value at every decision.
+    condense: Callable[[Model], Model] = _unchanged
+    #: What is averaged, if that is not the expression itself.
+    wrap: Callable[[Evaluator, Any], Any] = _unchanged
+    #: Whether the structure's form alone makes the loss convex in the decisions.
+    is_convex: bool = True
+    is_convex_in_xi: bool = False
+    #: False if the loss is a step function of ξ.
+    has_slopes: bool = True

@@ -1,0 +1,17 @@
+"""A convex function of one affine form of ξ: the logistic, Huber and squared losses."""
+
+from wdro_cvx.families.family import Family
+from wdro_cvx.families.link.oracle import LinkOracle
+from wdro_cvx.families.link.program import link_program_obstacle, reformulate_link
+from wdro_cvx.families.link.structure import link_obstacle, recognize_link
+from wdro_cvx.proof.search import by_oracle
+
+FAMILY = Family(
+    name="link",
+    recognize=recognize_link,
+    worst_case=by_oracle(LinkOracle),
+    program=reformulate_link,
+    obstacle=link_obstacle,
+    program_obstacle=link_program_obstacle,
+    is_convex_in_xi=True,
+)

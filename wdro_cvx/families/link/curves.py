@@ -1,0 +1,138 @@
+"""Convex functions of one number, and their worst case under a quadratic cost.
+
+``envelope(m, κ)`` maximises ℓ(m + t) − t²/4κ. The best t is 2κs, where s is ℓ's slope there.
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import ClassVar, Protocol
+
+import cvxpy as cp
+import numpy as np
+from scipy.special import expit
+
+from wdro_cvx._backend.numerics import Array
+from wdro_cvx.losses.functions import Curve, softplus
+
+
+class LinkCurve(Protocol):
+    name: ClassVar[str]
+    attains: ClassVar[bool]  # whether it reaches its extreme slopes at a finite point
+    concave_until: ClassVar[float]  # the κ up to which the tilted problem has one local maximum
+
+    @property
+    def slopes(self) -> tuple[float, float]: ...
+    def value(self, m: Array) -> Array: ...
+    def expression(self, m: cp.Expression) -> cp.Expression: ...
+
+    def envelope(self, m: Array, kappa: float) -> tuple[Array, Array, Array]:
+        """The maximum, s, and ds/dm."""
+
+    def strong_convexity(self, slope: Array) -> tuple[Array, Array]:
+        """A curvature, and a distance from this slope within which the curve has at least that."""
+
+
+@dataclass(frozen=True)
+class Logistic:
+    name: ClassVar[str] = "logistic"
+    attains: ClassVar[bool] = False
+    concave_until: ClassVar[float] = 2.0
+    slopes: ClassVar[tuple[float, float]] = (0.0, 1.0)
+
+    def value(self, m: Array) -> Array:
+        return softplus(m)
+
+    def expression(self, m: cp.Expression) -> cp.Expression:
+        return cp.logistic(m)
+
+    def envelope(self, m: Array, kappa: float) -> tuple[Array, Array, Array]:
+        if kappa == 0:
+            slope = expit(m)
+            return softplus(m), slope, slope * (1 - slope)
+        # With x = m + t, stationarity reads x = m + κ + κ·tanh(x/2). By symmetry the global
+        # maximum has the sign of m + κ, and on that side the root is unique. The residual is
+        # convex there, so Newton's method descends to it from any point above.
+        centre = m + kappa
+        distance = np.abs(centre)
+        x = distance + kappa
+        for _ in range(100):
+            tanh = np.tanh(x / 2)
+            step = (x - distance - kappa * tanh) / np.maximum(
+                1 - kappa / 2 * (1 - tanh * tanh), 1e-14
+            )
+            x -= step
+            if step.max(initial=0) < 1e-6:  # the next step would be below 1e-12
+                break
+        decay = np.exp(-x)
+        above = centre > 0
+        slope = np.where(above, 1.0, decay) / (1 + decay)
+        curvature = slope * (1 - slope)
+        value = np.where(above, x, 0.0) + np.log1p(decay) - kappa * slope * slope
+        return value, slope, curvature / np.maximum(1 - 2 * kappa * curvature, 1e-2)
+
+    def strong_convexity(self, slope: Array) -> tuple[Array, Array]:
+        curvature = np.maximum(slope * (1 - slope), 0)
+        return 0.75 * curvature, 0.25 * curvature
+
+
+@dataclass(frozen=True)
+class Huber:
+    """m² up to the limit, then linear, as in cvxpy."""
+
+    limit: float
+    name: ClassVar[str] = "Huber"
+    attains: ClassVar[bool] = True
+    concave_until: ClassVar[float] = 0.25
+
+    @property
+    def slopes(self) -> tuple[float, float]:
+        return -2 * self.limit, 2 * self.limit
+
+    def value(self, m: Array) -> Array:
+        return Curve("huber", self.limit).of(m)
+
+    def expression(self, m: cp.Expression) -> cp.Expression:
+        return self.limit**2 * cp.huber(m / self.limit)  # free of the data's units
+
+    def envelope(self, m: Array, kappa: float) -> tuple[Array, Array, Array]:
+        steepest, room = 2 * self.limit, 0.25 - kappa
+        if room > 0:
+            slope = np.clip(m / (2 * room), -steepest, steepest)
+            curvature = (np.abs(slope) < steepest) / (2 * room)
+        else:
+            slope, curvature = np.where(m < 0, -steepest, steepest), np.zeros_like(m)
+        return slope * (m - room * slope), slope, curvature
+
+    def strong_convexity(self, slope: Array) -> tuple[Array, Array]:
+        room = np.maximum(2 * self.limit - np.abs(slope), 0)
+        return 2.0 * (room > 0), room
+
+
+@dataclass(frozen=True)
+class Square:
+    """m², or the square of its positive part."""
+
+    one_sided: bool
+    name: ClassVar[str] = "squared"
+    attains: ClassVar[bool] = True
+    concave_until: ClassVar[float] = 0.25
+
+    @property
+    def slopes(self) -> tuple[float, float]:
+        return (0.0 if self.one_sided else -np.inf), np.inf
+
+    def value(self, m: Array) -> Array:
+        return np.square(np.maximum(m, 0) if self.one_sided else m)
+
+    def expression(self, m: cp.Expression) -> cp.Expression:
+        return cp.square(cp.pos(m) if self.one_sided else m)
+
+    def envelope(self, m: Array, kappa: float) -> tuple[Array, Array, Array]:
+        """Finite for κ below 1/4 only."""
+        curvature = 2 / (1 - 4 * kappa) * (m > 0 if self.one_sided else np.ones_like(m))
+        return curvature * m * m / 2, curvature * m, curvature
+
+    def strong_convexity(self, slope: Array) -> tuple[Array, Array]:
+        room = np.maximum(slope, 0) if self.one_sided else np.full(slope.shape, np.inf)
+        return 2.0 * (room > 0), room

@@ -1,0 +1,88 @@
+"""Recognising maxima of affine pieces, and sums of them."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from wdro_cvx._backend.numerics import Array
+from wdro_cvx.ambiguity.transport import Transport
+from wdro_cvx.errors import UnsupportedLossError
+from wdro_cvx.losses.atoms import MAX_PIECES
+from wdro_cvx.losses.forms import Forms
+from wdro_cvx.losses.polynomials import Polynomial, Symbol, count_pieces, forms, parts, pieces
+
+
+@dataclass(frozen=True, eq=False)
+class Term:
+    """A maximum of affine pieces that sees only some columns of the data."""
+
+    columns: Array
+    pieces: Forms
+
+    def view(self, data: Array) -> Array:
+        return data if len(self.columns) == data.shape[1] else data[:, self.columns]
+
+
+@dataclass(frozen=True, eq=False)
+class Piecewise:
+    """A sum of terms that move independently of each other."""
+
+    terms: tuple[Term, ...]
+
+    def __str__(self) -> str:
+        pieces = sum(term.pieces.count for term in self.terms)
+        if len(self.terms) > 1:
+            return f"a sum of {len(self.terms)} separate maxima, {pieces} affine pieces in all"
+        return "affine in ξ" if pieces == 1 else f"a maximum of {pieces} affine pieces"
+
+
+def recognize_piecewise(loss: Polynomial, columns: int, transport: Transport) -> Piecewise | None:
+    if not all(part.is_affine for part in parts(loss)):
+        return None
+    summands = _split(loss, transport) if transport.is_separable else []
+    if not summands:
+        return Piecewise((Term(np.arange(columns), forms(expanded(loss), range(columns))),))
+    terms = []
+    for summand in summands:
+        used = sorted(summand.columns())
+        used = used if used and used[0] < transport.size else [0, *used]
+        terms.append(Term(np.array(used), forms(expanded(summand), used)))
+    return Piecewise(tuple(terms))
+
+
+def expanded(loss: Polynomial) -> list[Polynomial]:
+    count = count_pieces(loss)
+    if count > MAX_PIECES:
+        size = f"{count:,}" if count < 10**9 else f"about 2^{count.bit_length() - 1}"
+        raise UnsupportedLossError(
+            f"The loss's {len(loss.symbols)} maxima expand into {size} pieces, and the limit is "
+            f"{MAX_PIECES:,}. A sum of maxima needs no expansion if each has its own coordinates "
+            "of ξ, p equals norm, scale is a vector, and the support is a Box or absent. Or give "
+            "each term its own risk, which is conservative."
+        )
+    return pieces(loss)
+
+
+def _split(loss: Polynomial, transport: Transport) -> list[Polynomial]:
+    """Summands with no movable coordinate in common; none if the maxima all hang together."""
+    if len(loss.symbols) < 2:
+        return []
+    movable = set(np.flatnonzero(transport.movable).tolist())
+    owners: dict[int, int] = {}
+    clusters: dict[int, tuple[set[int], dict[Symbol, float]]] = {}
+    for key, (symbol, size) in enumerate(loss.symbols.items()):
+        columns = movable & Polynomial({}, {symbol: size}).columns()
+        symbols = {symbol: size}
+        for other in {owners[column] for column in columns if column in owners}:
+            other_columns, other_symbols = clusters.pop(other)
+            columns, symbols = columns | other_columns, other_symbols | symbols
+        clusters[key] = columns, symbols
+        owners |= dict.fromkeys(columns, key)
+    if len(clusters) < 2:
+        return []
+    summands = {key: Polynomial({}, symbols) for key, (_, symbols) in clusters.items()}
+    for monomial, size in loss.terms.items():
+        summands.setdefault(owners.get(monomial[1], -1), Polynomial()).terms[monomial] = size
+    return list(summands.values())

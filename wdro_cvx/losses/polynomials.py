@@ -1,0 +1,195 @@
+"""A graph, multiplied out: polynomials in the data around the functions that remain."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, field
+from math import isclose, prod
+
+import numpy as np
+
+from wdro_cvx._backend.linear import Linear
+from wdro_cvx.losses.forms import Forms
+from wdro_cvx.losses.functions import SQRT, SQUARE, Curve, Function, Maximum, Product
+from wdro_cvx.losses.graph import Graph
+
+NONE = -1  # in place of a column of the data
+Monomial = tuple[int, int, int]  # an entry of v, then two columns, the larger first
+_MAX_TERMS = 2_000_000
+
+
+@dataclass(frozen=True, eq=False)
+class Symbol:
+    """A function that does not multiply out."""
+
+    function: Function
+    inputs: tuple[Polynomial, ...]
+
+
+@dataclass(frozen=True)
+class Polynomial:
+    """Affine in v, of degree at most 2 in the data, plus multiples of symbols."""
+
+    terms: dict[Monomial, float] = field(default_factory=dict)
+    symbols: dict[Symbol, float] = field(default_factory=dict)
+
+    @property
+    def is_affine(self) -> bool:
+        return not self.symbols and all(second == NONE for _, _, second in self.terms)
+
+    @property
+    def uses_decisions(self) -> bool:
+        return any(entry for entry, _, _ in self.terms)
+
+    @property
+    def plain(self) -> Polynomial:
+        return Polynomial(self.terms)
+
+    @property
+    def varying(self) -> Polynomial:
+        """The plain terms that depend on the data."""
+        return Polynomial({key: size for key, size in self.terms.items() if key[1] != NONE})
+
+    def sole_symbol(self) -> tuple[Symbol, float] | None:
+        return next(iter(self.symbols.items())) if len(self.symbols) == 1 else None
+
+    def columns(self) -> set[int]:
+        found = {column for key in self.terms for column in key[1:]} - {NONE}
+        return found.union(*(each.columns() for s in self.symbols for each in s.inputs))
+
+    def multiple_of(self, other: Polynomial) -> float | None:
+        """The c for which the plain terms are c times the other's."""
+        if not self.terms:
+            return 0.0
+        if self.terms.keys() != other.terms.keys():
+            return None
+        ratios = [size / other.terms[key] for key, size in self.terms.items()]
+        return ratios[0] if all(isclose(r, ratios[0], rel_tol=1e-14) for r in ratios) else None
+
+    def offset(self) -> Linear:
+        """The terms free of the data."""
+        return forms(
+            [Polynomial({k: c for k, c in self.terms.items() if k[1] == NONE})], []
+        ).offsets
+
+
+def combine(parts: Iterable[tuple[float, Polynomial]]) -> Polynomial:
+    terms: dict[Monomial, float] = defaultdict(float)
+    symbols: dict[Symbol, float] = defaultdict(float)
+    for factor, part in parts:
+        for key, size in part.terms.items():
+            terms[key] += factor * size
+        for symbol, size in part.symbols.items():
+            symbols[symbol] += factor * size
+    return Polynomial(
+        {key: size for key, size in terms.items() if size},
+        {symbol: size for symbol, size in symbols.items() if size},
+    )
+
+
+def forms(affine: Sequence[Polynomial], columns: Sequence[int]) -> Forms:
+    """Affine polynomials as forms over the given columns."""
+    place = {column: j for j, column in enumerate(columns)}
+    slopes, offsets = [], []
+    for k, polynomial in enumerate(affine):
+        for (entry, column, _), size in polynomial.terms.items():
+            if column == NONE:
+                offsets.append((k, entry, size))
+            else:
+                slopes.append((k * len(place) + place[column], entry, size))
+    return Forms(linear(slopes, len(affine) * len(place)), linear(offsets, len(affine)))
+
+
+def linear(triplets: list[tuple[int, int, float]], height: int) -> Linear:
+    rows, cols, vals = np.reshape(triplets, (-1, 3)).T
+    return Linear(height, rows.astype(np.intp), cols.astype(np.intp), vals.astype(float))
+
+
+def expand(graph: Graph) -> Polynomial:
+    state = {entry: Polynomial({(entry, NONE, NONE): 1.0}) for entry in range(graph.decisions)}
+    state |= {graph.decisions + j: Polynomial({(0, j, NONE): 1.0}) for j in range(graph.columns)}
+
+    def rows(linear: Linear) -> list[Polynomial]:
+        parts: list[list[tuple[float, Polynomial]]] = [[] for _ in range(linear.height)]
+        triplets = linear.rows.tolist(), linear.cols.tolist(), linear.vals.tolist()
+        for row, column, size in zip(*triplets, strict=True):
+            parts[row].append((size, state[column]))
+        return [combine(each) for each in parts]
+
+    for layer in graph.layers:
+        inputs, arity = rows(layer.inputs), layer.function.arity
+        for k, column in enumerate(layer.outputs.tolist()):
+            state[column] = _apply(layer.function, tuple(inputs[k * arity : (k + 1) * arity]))
+    return rows(graph.output)[0]
+
+
+def _apply(function: Function, inputs: tuple[Polynomial, ...]) -> Polynomial:
+    if isinstance(function, Product) and (result := _multiply(*inputs)) is not None:
+        return result
+    is_even = function == SQUARE or (isinstance(function, Curve) and function.name == "huber")
+    if is_even and not inputs[0].terms and (sole := inputs[0].sole_symbol()):
+        inner, size = sole
+        if function == SQUARE and inner.function == SQRT and _is_sum_of_squares(inner.inputs[0]):
+            return combine([(size**2, inner.inputs[0])])
+        if inner.function == Maximum(2) and combine((1, x) for x in inner.inputs) == Polynomial():
+            inputs = (combine([(size, inner.inputs[0])]),)  # an even function of |x|
+    return Polynomial({}, {Symbol(function, inputs): 1.0})
+
+
+def _is_sum_of_squares(polynomial: Polynomial) -> bool:
+    squares = all(s.function == SQUARE and size > 0 for s, size in polynomial.symbols.items())
+    return squares and all(k == (0, NONE, NONE) and c > 0 for k, c in polynomial.terms.items())
+
+
+def _multiply(left: Polynomial, right: Polynomial) -> Polynomial | None:
+    if left.symbols or right.symbols:
+        return None
+    if left.uses_decisions and right.uses_decisions:
+        factor = left.multiple_of(right)
+        return None if factor is None else Polynomial({}, {Symbol(SQUARE, (right,)): factor})
+    if len(left.terms) * len(right.terms) > _MAX_TERMS:
+        return None
+    terms: dict[Monomial, float] = defaultdict(float)
+    for (entry, *columns), size in left.terms.items():
+        for (other_entry, *other_columns), other_size in right.terms.items():
+            first, second, third, _ = sorted(columns + other_columns, reverse=True)
+            if third != NONE:
+                return None
+            terms[entry + other_entry, first, second] += size * other_size
+    return Polynomial({key: size for key, size in terms.items() if size})
+
+
+def _maxima(polynomial: Polynomial) -> list[Symbol]:
+    return [s for s, c in polynomial.symbols.items() if isinstance(s.function, Maximum) and c > 0]
+
+
+def count_pieces(polynomial: Polynomial) -> int:
+    """The length of ``pieces``, without building them."""
+    return prod(sum(map(count_pieces, symbol.inputs)) for symbol in _maxima(polynomial))
+
+
+def parts(polynomial: Polynomial) -> Iterator[Polynomial]:
+    """The polynomial and those inside its maxima, each less its maxima."""
+    maxima = _maxima(polynomial)
+    yield _without(polynomial, maxima)
+    for symbol in maxima:
+        for each in symbol.inputs:
+            yield from parts(each)
+
+
+def _without(polynomial: Polynomial, symbols: list[Symbol]) -> Polynomial:
+    dropped = set(symbols)
+    kept = {s: size for s, size in polynomial.symbols.items() if s not in dropped}
+    return Polynomial(polynomial.terms, kept)
+
+
+def pieces(polynomial: Polynomial) -> list[Polynomial]:
+    """Polynomials whose maximum is this one: every combination of its maxima's pieces."""
+    maxima = _maxima(polynomial)
+    result = [_without(polynomial, maxima)]
+    for symbol in maxima:
+        size = polynomial.symbols[symbol]
+        inner = [piece for each in symbol.inputs for piece in pieces(each)]
+        result = [combine([(1, base), (size, piece)]) for base in result for piece in inner]
+    return result

@@ -1,0 +1,52 @@
+"""When the working set applies, and when it pays."""
+
+from wdro_cvx._backend import program as programs
+from wdro_cvx.methods.epigraph import Epigraph, EpigraphForm, Result, Settings
+from wdro_cvx.methods.loop import minimise
+from wdro_cvx.methods.method import Method
+from wdro_cvx.methods.reformulated import Reformulated
+from wdro_cvx.methods.working_set.minorant import RowMinorant
+
+_SMALL_PROGRAM = 30_000  # nonzeros that a conic solver takes faster than the working set would
+_CURVE_WEIGHT = 10  # an exponential cone's cost, against a linear row's
+_TALL = 12  # rows for each column, below which most rows would end up in the master anyway
+_MANY_ROWS = 2_000  # below it, a loss with no finite program is reported as cutting planes
+
+
+class WorkingSet(Method):
+    name = "working_set"
+
+    def _programs(self, form: EpigraphForm, settings: Settings) -> list[Reformulated]:
+        found = (epigraph.reformulated(settings.move_limit) for epigraph in form.epigraphs)
+        return [each for each in found if each]
+
+    def obstacle(self, form: EpigraphForm, settings: Settings) -> str | None:
+        for epigraph in (each for each in form.epigraphs if not each.recognized.family.program):
+            return f"{epigraph.name} has no reformulation: {epigraph.recognized.program_obstacle}"
+        if len(self._programs(form, settings)) < len(form.epigraphs):
+            raise programs.too_large()
+        return None
+
+    def advantage(self, form: EpigraphForm, settings: Settings) -> str | None:
+        averages = [rows for each in self._programs(form, settings) for rows in each.averages]
+        has_cones = not any(each.recognized.program_obstacle for each in form.epigraphs)
+        if form.is_integer and has_cones and any(rows.convex for rows in averages):
+            return "HiGHS takes integers in a linear program only"
+        work = sum(rows.nonzeros * (_CURVE_WEIGHT if rows.convex else 1) for rows in averages)
+        tall = any(len(r.data) > _TALL * (r.data.shape[1] + 1) or r.convex for r in averages)
+        large = (
+            work > _SMALL_PROGRAM and tall and not form.is_integer
+        ) or work > programs.MAX_NONZEROS
+        if large and (has_cones or sum(len(rows.data) for rows in averages) > _MANY_ROWS):
+            return "there are many more samples than decisions"
+        return None
+
+    def describe(self, epigraph: Epigraph, settings: Settings) -> list[str]:
+        each = epigraph.reformulated(settings.move_limit)
+        return each.describe(with_rows=False) if each else []
+
+    def solve(self, form: EpigraphForm, settings: Settings) -> Result:
+        norm = settings.model_norm(form)
+        return minimise(
+            form, [RowMinorant(each, norm) for each in self._programs(form, settings)], settings
+        )

@@ -1,0 +1,119 @@
+"""A reformulated risk as a minorant: its cones go to the solver, and its rows stay in numpy."""
+
+from __future__ import annotations
+
+from collections import deque
+from dataclasses import replace
+
+import numpy as np
+
+from wdro_cvx._backend.linear import Linear
+from wdro_cvx._backend.numerics import Array
+from wdro_cvx._backend.program import Program
+from wdro_cvx.families.link.rows import link_pieces
+from wdro_cvx.methods.minorant import Metric, Minorant
+from wdro_cvx.methods.reformulated import Reformulated
+from wdro_cvx.methods.working_set.affine_rows import AffineRows
+from wdro_cvx.methods.working_set.link_rows import LinkRows
+from wdro_cvx.methods.working_set.rows import Hessian, Rows
+from wdro_cvx.reformulation.sample_average import SampleAverage
+
+_SINGLES = 6  # rows kept on their own near the kinks, for each column of the data
+_COARSE = 16  # a coarse_loop sees one row in this many
+
+
+class RowMinorant(Minorant):
+    can_resume = True
+
+    def __init__(
+        self, reformulated: Reformulated, norm: float, averages: list[SampleAverage] | None = None
+    ) -> None:
+        """The ``norm`` of the models is 2, or inf for a solver that takes no cones."""
+        self._reformulated, self._norm, self.program = reformulated, norm, reformulated.program
+        self._averages = reformulated.reformulation.averages if averages is None else averages
+        widest = max((average.data.shape[1] for average in self._averages), default=0)
+        shared = len(self._averages) if widest > 4 else 1  # groups of one wide term share the rows
+        self._singles = max(_SINGLES * (widest + 1) // shared, 30)
+        self._rows: list[Rows] = [
+            LinkRows(average, self._singles, norm)
+            if average.convex
+            else AffineRows(average, self._singles)
+            for average in self._averages
+        ]
+        self.is_smooth = any(rows.is_smooth for rows in self._rows)
+        self._cuts: deque[Linear] = deque(maxlen=50 + 2 * widest)
+        self._x = self._centre = np.empty(0)
+
+    @property
+    def has_kinks(self) -> bool:  # type: ignore[override]
+        return any(rows.has_kinks for rows in self._rows)
+
+    def evaluate(self, x: Array) -> float:
+        head = self._reformulated.reformulation.head
+        value = head(x)[0] + sum(rows.evaluate(x) for rows in self._rows)
+        if np.isfinite(value):
+            self._x, self.magnitude = (
+                x,
+                abs(head(x)[0]) + sum(rows.magnitude for rows in self._rows),
+            )
+            self._cuts.append(Linear.total([head, *(rows.cut() for rows in self._rows)]).compact())
+        return float(value)
+
+    def recentre(self) -> None:
+        self._centre = self._x
+        for rows in self._rows:
+            rows.recentre()
+
+    def models(self, program: Program, slack: float | None) -> Linear:
+        head = self._reformulated.reformulation.head
+        model = Linear.total([head, *(rows.model(program, slack) for rows in self._rows)])
+        self.cuts = len(self._cuts) + sum(rows.size for rows in self._rows)
+        minorants = [
+            rows.affine_minorant() if isinstance(rows, LinkRows) else rows.cut()
+            for rows in self._rows
+        ]
+        return Linear.stack([model, Linear.total([head, *minorants]), *self._cuts])
+
+    def forget(self) -> None:
+        self._cuts.clear()
+
+    def metric(self, damping: float) -> Metric | None:
+        if not self._rows:
+            return None
+        hessian = Hessian([each for rows in self._rows for each in rows.maps()])
+        for rows in self._rows:
+            rows.add_curvature(hessian, damping)
+        return Metric.of(hessian.matrix, hessian.columns) if len(hessian.columns) else None
+
+    def multiplier(self) -> float | None:
+        return self._reformulated.multiplier(self._centre)
+
+    def opening(self, program: Program) -> Linear:
+        for piece in (piece for average in self._averages for piece in link_pieces(average)):
+            if piece.kappa is not None and piece.link.kappa_limit < np.inf:
+                program.nonpositive(piece.kappa - piece.link.kappa_limit / 2)
+        return super().opening(program)
+
+    def coarse(self) -> Minorant | None:
+        if sum(average.data.size for average in self._averages) < 1_000_000:
+            return None
+        rng, averages = np.random.default_rng(0), []
+        for average in self._averages:
+            count = len(average.data)
+            rows = np.sort(
+                rng.choice(count, min(count, max(count // _COARSE, 1000)), replace=False)
+            )
+            part = average.take(rows)
+            averages.append(
+                replace(part, weights=part.weights * (average.weights.sum() / part.weights.sum()))
+            )
+        enough = sum(len(average.data) for average in averages) >= 8 * self._singles
+        smaller = 2 * sum(len(s.data) for s in averages) < sum(len(s.data) for s in self._averages)
+        return RowMinorant(self._reformulated, self._norm, averages) if enough and smaller else None
+
+    def is_settled(self) -> bool:
+        return all(rows.is_settled() for rows in self._rows)
+
+    def sharpen(self) -> None:
+        for rows in self._rows:
+            rows.sharpen()

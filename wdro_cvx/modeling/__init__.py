@@ -1,0 +1,1 @@
+"""Worst-case risks as cvxpy expressions, and their certificates."""

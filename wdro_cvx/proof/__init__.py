@@ -1,0 +1,1 @@
+"""What checks an answer. Nothing here imports a program or a method."""

@@ -1,1 +1,0 @@
-"""From a cvxpy expression to a structure."""

@@ -1,1 +1,0 @@
-"""From a structure and a ball to a finite program; one module a family."""

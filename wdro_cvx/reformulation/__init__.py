@@ -1,0 +1,1 @@
+"""The parts that the families' finite programs share."""

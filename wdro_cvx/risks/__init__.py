@@ -1,0 +1,1 @@
+"""Risk measures: what a distribution of losses is summed up by."""

@@ -1,0 +1,22 @@
+"""The mean."""
+
+from dataclasses import dataclass
+
+from wdro_cvx._backend.numerics import Array
+from wdro_cvx.risks.measure import Branch, RiskMeasure
+
+
+@dataclass(frozen=True)
+class Expectation(RiskMeasure):
+    @property
+    def branches(self) -> list[Branch]:
+        return [Branch(1.0, ())]
+
+    def split(self, values: list[Array], mass: Array) -> list[Array]:
+        return [mass]
+
+    def weights(self, losses: Array, mass: Array) -> Array:
+        return mass
+
+    def influences(self, losses: Array, mass: Array) -> Array:
+        return losses

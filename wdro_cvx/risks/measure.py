@@ -1,0 +1,54 @@
+"""What the package asks of a risk measure."""
+
+from abc import ABC, abstractmethod
+from typing import NamedTuple
+
+from wdro_cvx._backend.numerics import Array
+
+
+class Branch(NamedTuple):
+    """factor·loss + rates·t, for thresholds t."""
+
+    factor: float
+    rates: tuple[float, ...]
+
+
+class RiskMeasure(ABC):
+    """The minimum over thresholds t of E[the largest branch] (Rockafellar and Uryasev 2000).
+
+    The minimum commutes with the supremum over the ball, so every family that can bound an
+    expectation can bound the measure.
+    """
+
+    @property
+    @abstractmethod
+    def branches(self) -> list[Branch]:
+        """By increasing factor; none is negative."""
+
+    @property
+    def is_linear(self) -> bool:
+        """Whether it is linear in the distribution, and so needs no threshold."""
+        return len(self.branches) == 1
+
+    @property
+    def tail_mass(self) -> float:
+        """The share of the mass on the last branch."""
+        return 1.0
+
+    @abstractmethod
+    def split(self, values: list[Array], mass: Array) -> list[Array]:
+        """Each point's mass on each branch at the best thresholds, given its value on each."""
+
+    def weights(self, losses: Array, mass: Array) -> Array:
+        """The gradient of ``value`` in the losses."""
+        parts = self.split([factor * losses for factor, _ in self.branches], mass)
+        pairs = zip(self.branches, parts, strict=True)
+        return sum((factor * part for (factor, _), part in pairs), start=0 * mass)
+
+    def value(self, losses: Array, mass: Array) -> float:
+        """Under a discrete distribution."""
+        return float(self.weights(losses, mass) @ losses)
+
+    @abstractmethod
+    def influences(self, losses: Array, mass: Array) -> Array:
+        """Terms whose mean is the value, and whose spread gives its sampling error."""

@@ -1,1 +1,0 @@
-"""At fixed decisions: inner maxima, the search in λ and the worst-case distribution."""
