@@ -1,5 +1,8 @@
 """Every case by name, in the table's order. A case takes `quick` and yields its rows."""
 
+from importlib import import_module
+from pkgutil import iter_modules
+
 from ..harness import Case
 from . import classifiers, newsvendor, portfolio, quadratic, scaling, smooth
 
@@ -24,3 +27,7 @@ CASES = {
     "growth": Case(scaling.growth),
     "radius-sweep": Case(scaling.radius_sweep),
 }
+
+# A module may also list its own cases, which follow in the order of the modules' names.
+for _module in iter_modules(__path__):
+    CASES |= getattr(import_module(f"{__name__}.{_module.name}"), "CASES", {})
