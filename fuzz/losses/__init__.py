@@ -1,0 +1,1 @@
+"""Random losses, one module a family, each with the inner supremum that the referee needs."""
