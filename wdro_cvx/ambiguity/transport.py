@@ -8,9 +8,9 @@ from functools import cached_property
 import numpy as np
 
 from wdro_cvx._backend.numerics import Array, blocks, lengths, product, ratio
-from wdro_cvx.ambiguity.regions import BoxRegion, CoupledRegion, PolytopeRegion
-
-DUAL_NORM = {1.0: np.inf, 2.0: 2.0, np.inf: 1.0}
+from wdro_cvx.ambiguity.supports.box import BoxRegion
+from wdro_cvx.ambiguity.supports.ellipsoid import EllipsoidRegion
+from wdro_cvx.ambiguity.supports.region import DUAL_NORM, Inequalities, Region
 
 
 @dataclass(frozen=True, eq=False)
@@ -25,7 +25,7 @@ class Transport:
     norm: float
     radius: float
     scale: Array  # (d,), or a matrix (d, r)
-    region: BoxRegion | CoupledRegion | None
+    region: Region | None
 
     @property
     def size(self) -> int:
@@ -60,22 +60,26 @@ class Transport:
     @property
     def box(self) -> BoxRegion | None:
         """The support, if it limits each entry of a shift on its own."""
-        return self.region if isinstance(self.region, BoxRegion) and self.scale.ndim == 1 else None
+        return self.region.box if self.region and self.scale.ndim == 1 else None
 
-    @cached_property
-    def coupled(self) -> CoupledRegion | None:
+    @property
+    def inequalities(self) -> Inequalities | None:
+        return self.region.inequalities if self.region else None
+
+    @property
+    def coupled(self) -> Inequalities | None:
         """The support, if it couples the entries of a shift."""
-        if isinstance(self.region, BoxRegion):
-            return None if self.box else self.region.faces()
-        return self.region
+        return None if self.box else self.inequalities
+
+    @property
+    def ellipsoid(self) -> EllipsoidRegion | None:
+        return self.region.ellipsoid if self.region else None
 
     @property
     def hull(self) -> tuple[Array, Array]:
         """The smallest box around the support."""
         if self.region is None:
             return np.full(self.size, -np.inf), np.full(self.size, np.inf)
-        if isinstance(self.region, BoxRegion):
-            return self.region.lower, self.region.upper
         return self.region.hull
 
     @property
@@ -101,8 +105,7 @@ class Transport:
         """The same transport for some of the coordinates, if it is separable."""
         if len(columns) == self.size:
             return self
-        box = self.box and BoxRegion(self.box.lower[columns], self.box.upper[columns])
-        return replace(self, scale=self.scale[columns], region=box)
+        return replace(self, scale=self.scale[columns], region=self.box and self.box.on(columns))
 
     def step(self, shifts: Array) -> Array:
         return shifts * self.scale if self.scale.ndim == 1 else shifts @ self.scale.T
@@ -116,8 +119,8 @@ class Transport:
         moved = data.copy()
         points = moved[:, : self.size]
         points += self.step(shifts)
-        if clipped and isinstance(self.region, BoxRegion):
-            np.clip(points, self.region.lower, self.region.upper, out=points)  # rounding only
+        if clipped and self.region and self.region.box:
+            np.clip(points, *self.region.hull, out=points)  # rounding only
         return moved
 
     def length(self, shifts: Array) -> Array:
@@ -198,13 +201,9 @@ class Transport:
     def _clearance(self, points: Array) -> Array:
         if self.coupled is None:
             return np.minimum(*self.rooms(points))[:, self.movable].min(axis=1, initial=np.inf)
-        if isinstance(self.coupled, PolytopeRegion):
-            speeds = self.slope_norm(self.pull(self.coupled.normals))
-            room = -self.coupled.excess(points)[:, speeds > 0]
-            return (room / speeds[speeds > 0]).min(axis=1, initial=np.inf)
-        speed = np.linalg.norm(self.pull(self.coupled.inverse), 2)
-        speed *= np.sqrt(self.rank) if self.norm == np.inf else 1
-        return ratio(1 - lengths(self.coupled.whiten(points), 2), speed)
+        rates = self.coupled.excess_rates(self.matrix, self.norm)
+        slacks = self.coupled.slacks(points)[:, rates > 0]
+        return (slacks / rates[rates > 0]).min(axis=1, initial=np.inf)
 
     def spread(self, data: Array) -> float:
         """A typical distance between samples, as a length of shift; 0 if they coincide."""

@@ -29,6 +29,11 @@ class Event:
         count = len(self.polytopes)
         return "the indicator of " + ("a polytope" if count == 1 else f"{count} polytopes")
 
+    def losses(self, v: Array, data: Array) -> Array:
+        """The excess that the event was written with, which is at most 0 in it."""
+        excesses = [EventPolytope(*each.at(v)).excess(data).max(axis=1) for each in self.polytopes]
+        return np.min(excesses, axis=0)
+
 
 @dataclass(frozen=True, eq=False)
 class EventPolytope:

@@ -8,6 +8,7 @@ from math import sqrt
 import numpy as np
 
 from wdro_cvx._backend.linear import Linear
+from wdro_cvx._backend.numerics import Array, lengths
 from wdro_cvx.ambiguity.transport import Transport
 from wdro_cvx.families.link.structure import _CONSTANT
 from wdro_cvx.losses.forms import Forms
@@ -24,6 +25,10 @@ class Norm:
 
     def __str__(self) -> str:
         return f"the Euclidean norm of {self.forms.count} affine forms"
+
+    def losses(self, v: Array, data: Array) -> Array:
+        slopes, offsets = self.forms.at(v)
+        return lengths(data @ slopes.T + offsets, 2) + self.offset(v)[0]
 
 
 def recognize_norm(loss: Polynomial, columns: int, transport: Transport) -> Norm | None:

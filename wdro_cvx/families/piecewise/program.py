@@ -12,12 +12,12 @@ import numpy as np
 from wdro_cvx._backend.linear import Linear
 from wdro_cvx._backend.numerics import Array, ratio
 from wdro_cvx._backend.program import Program, check_size
-from wdro_cvx.ambiguity.regions import BoxRegion
+from wdro_cvx.ambiguity.supports.box import BoxRegion
 from wdro_cvx.ambiguity.transport import Transport
 from wdro_cvx.families.piecewise.structure import Term
 from wdro_cvx.losses.forms import Forms
 from wdro_cvx.proof.model import Group, Model
-from wdro_cvx.reformulation.conjugate import cost_conjugate, in_shift, push
+from wdro_cvx.reformulation.conjugate import cost_conjugate, in_shift
 from wdro_cvx.reformulation.dual import DualVariables, Reformulation
 from wdro_cvx.reformulation.sample_average import SampleAverage, rows_of
 
@@ -197,7 +197,7 @@ def _own_rows(program: Program, mu: Linear, option: _Option, data: Array) -> Lin
     total = option.offset.tile(len(data))
     for term in option.terms:
         (pieces, transport), rows = _prepared(term, option), term.view(data)
-        coupled = transport.box.faces() if transport.box else transport.coupled
+        coupled = transport.inequalities
         assert coupled is not None
         check_size(program.nonzeros + 8 * rows.size * pieces.count)
         slopes, values = program.alias(pieces.leading(transport.size)), pieces.on(rows)
@@ -210,9 +210,9 @@ def _own_rows(program: Program, mu: Linear, option: _Option, data: Array) -> Lin
                 and transport.radius
                 and coupled.excess(rows[:1, : transport.size]).size
             ):
-                pushed = push(program, coupled, rows[:, : transport.size])
-                left = in_shift(slope.tile(len(rows)) - pushed.slopes, transport)
-                value += pushed.heights + cost_conjugate(program, left, transport, mu)
+                support = coupled.multipliers(program, rows[:, : transport.size])
+                left = in_shift(slope.tile(len(rows)) - support.slopes, transport)
+                value += support.heights + cost_conjugate(program, left, transport, mu)
             elif slope.vals.size:
                 value += cost_conjugate(program, in_shift(slope, transport), transport, mu)
             each.append(value)

@@ -5,7 +5,6 @@ from __future__ import annotations
 import numpy as np
 
 from wdro_cvx._backend.numerics import Array, blocks
-from wdro_cvx.ambiguity.regions import EllipsoidRegion
 from wdro_cvx.ambiguity.transport import Transport
 from wdro_cvx.families.quadratic.structure import FixedQuadratic, steps_of, with_ones
 from wdro_cvx.proof.model import Case
@@ -96,8 +95,8 @@ class _ConfinedPiece(FreePiece):
 
     def __init__(self, piece: FixedQuadratic, data: Array, transport: Transport) -> None:
         super().__init__(piece, data, transport)
-        ellipsoid = transport.region
-        assert isinstance(ellipsoid, EllipsoidRegion)
+        ellipsoid = transport.ellipsoid
+        assert ellipsoid is not None
         self._data, self._transport = data, transport
         image = transport.pull(ellipsoid.inverse) @ self.axes.T
         left, sizes, right = np.linalg.svd(image, full_matrices=False)

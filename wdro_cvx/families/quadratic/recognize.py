@@ -7,7 +7,6 @@ from math import sqrt
 import numpy as np
 
 from wdro_cvx._backend.linear import Linear
-from wdro_cvx.ambiguity.regions import EllipsoidRegion
 from wdro_cvx.ambiguity.transport import Transport
 from wdro_cvx.errors import InfiniteRiskError
 from wdro_cvx.families.quadratic.structure import (
@@ -82,7 +81,7 @@ def quadratic_obstacle(quadratic: Quadratic, transport: Transport) -> str | None
         )
     if transport.p != 2 or (transport.norm != 2 and transport.rank > 1):
         return f"{quadratic} has an exact program for p = 2 and norm 2 only"
-    if transport.region is not None and not isinstance(transport.region, EllipsoidRegion):
+    if transport.region and not transport.ellipsoid:
         return f"{quadratic} has no exact program on a Box or a Polytope"
     return None
 

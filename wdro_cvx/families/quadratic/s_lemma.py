@@ -12,7 +12,7 @@ import numpy as np
 from wdro_cvx._backend.linear import Linear
 from wdro_cvx._backend.numerics import Array
 from wdro_cvx._backend.program import Program, check_size
-from wdro_cvx.ambiguity.regions import EllipsoidRegion
+from wdro_cvx.ambiguity.supports.ellipsoid import EllipsoidRegion
 from wdro_cvx.ambiguity.transport import Transport
 from wdro_cvx.families.quadratic.structure import QuadraticPiece, steps_of
 from wdro_cvx.reformulation.matrices import Blocks, block_matrices, diagonal
@@ -35,8 +35,7 @@ class Setting:
     @property
     def stride(self) -> float:
         """A typical length of a worst move."""
-        ellipsoid = self.transport.region
-        if not isinstance(ellipsoid, EllipsoidRegion):
+        if (ellipsoid := self.transport.ellipsoid) is None:
             return self.transport.radius
         return min(self.transport.radius, 1 / np.linalg.norm(self.whitened_steps(ellipsoid), 2))
 
@@ -90,7 +89,7 @@ def excess_forms(setting: Setting, piece: QuadraticPiece, bases: Array) -> Linea
         multiplier = diagonal(setting.mu * (stride / setting.transport.radius), len(steps))
         blocks[0, 0] = (multiplier - piece.between(steps, steps) * stride).tile(count)
         blocks[1, 0] = piece.between(points, steps) * -lean
-        if isinstance(ellipsoid := setting.transport.region, EllipsoidRegion):
+        if ellipsoid := setting.transport.ellipsoid:
             for key, part in _confinement(setting, ellipsoid, points, length).items():
                 blocks[key] += part
     if outputs:

@@ -92,3 +92,6 @@ class Quadratic:
     def __str__(self) -> str:
         count = len(self.pieces)
         return "a quadratic in ξ" if count == 1 else f"a maximum of {count} quadratic pieces"
+
+    def losses(self, v: Array, data: Array) -> Array:
+        return np.max([piece.at(v).values(with_ones(data)) for piece in self.pieces], axis=0)
