@@ -6,6 +6,9 @@ from typing import Any
 
 import cvxpy as cp
 
+#: A value near 0 is judged against the size of its terms, which in tame units are below this.
+TERM_SIZE = 5
+
 
 class NoRefereeError(Exception):
     """The referee is not sure, so the case cannot be judged."""

@@ -10,7 +10,7 @@ import numpy as np
 
 import wdro_cvx as wd
 
-from .case import Case, Decision, NoRefereeError, Truth
+from .case import TERM_SIZE, Case, Decision, NoRefereeError, Truth
 from .referee import solve_tightly
 from .sides import LARGEST_DECISION, Outline, Side, Stated, Term, times
 from .units import Units, pick
@@ -35,6 +35,7 @@ class Model:
     """x has ``size`` real entries, then ``count`` entries of the kind ``discrete``.
 
     That is "boolean", "integer" or "finite", with the ``values`` that the referee enumerates.
+    Set ``magnitude`` to make x and the objective that much larger than the data even in tame units.
     Set ``nonneg`` or ``bounds`` to give the real entries that attribute, clear ``is_linear`` if a
     term other than a risk needs a cone, and append to ``notes`` for the recipe.
     """
@@ -51,7 +52,7 @@ class Model:
     ) -> None:
         self.rng, self.units, self.size = rng, units, size
         self.discrete, self.count, self.values = discrete, count, np.array(values, float)
-        self.nonneg, self.is_linear = False, True
+        self.nonneg, self.is_linear, self.magnitude = False, True, 1.0
         self.bounds: tuple[float, float] | None = None
         self.notes: list[str] = [discrete] if discrete else []
         self._outline = Outline(size + count)
@@ -80,7 +81,8 @@ class Model:
         solvers = ["SCS", "HIGHS", "HIGHS", "OSQP"] if is_linear else ["SCS"]
         solver = pick(rng, [None] * 10 + (["HIGHS"] if self.discrete else solvers))
         options = {"method": method, **({"solver": solver} if solver else {}), **options}
-        unit, inside = self.units.draw("objective") * pick(rng, [1, 1, 1, -1]), rng.random() < 0.5
+        unit = self.units.draw("objective", around=self.magnitude) * pick(rng, [1, 1, 1, -1])
+        inside = rng.random() < 0.5
         words = [*risks, *self.notes, *["Maximize"] * (unit < 0), *options.values(), self.units]
         recipe = " ".join(map(str, words))
         return Case(
@@ -93,7 +95,7 @@ class Model:
     def _state(self, unit: float, inside: bool) -> cp.Problem:
         parts, constraints = [], []
         if self.size:
-            scale = self.units.draw("variables", (self.size,))
+            scale = self.units.draw("variables", (self.size,), self.magnitude)
             bounds = self.bounds and [side * scale for side in self.bounds]
             real = cp.Variable(self.size, "x", nonneg=self.nonneg, bounds=bounds)
             parts.append(times(1 / scale, real))
@@ -109,7 +111,7 @@ class Model:
         side = Stated(self._x, self.units, inside)
         objective = side.term(self._objective, abs(unit))
         for row in self._rows:
-            units = self.units.draw("rows", row.shape)
+            units = self.units.draw("rows", row.shape, self.magnitude)
             left = times(units, row.term(side)) if row.shape else side.term(row.term, units)
             right = units * row.bound
             constraints.append(left == right if row.is_equality else left <= right)
@@ -135,18 +137,21 @@ class Model:
         if self.count:
             others.append(x[self.size :] == (fixed := cp.Parameter(self.count)))
         program = cp.Problem(objective, rows + others)
-        relaxed = cp.Problem(objective, [excess <= CLEAR_MARGIN for excess in excesses] + others)
+        relaxed = cp.Problem(
+            cp.Minimize(0), [excess <= CLEAR_MARGIN for excess in excesses] + others
+        )
         best = Truth(np.inf)
         for choice in itertools.product(self.values, repeat=self.count):
             if self.count:
                 fixed.value = np.array(choice)
             truth = solve_tightly(program)
-            if truth.value == -np.inf:
-                return _clearly_unbounded(program, x)
-            if truth.value == np.inf:
-                if solve_tightly(relaxed).value < np.inf:
+            if np.isinf(truth.value):
+                # A ray may exist although no point is feasible.
+                if solve_tightly(relaxed).value == np.inf:
+                    continue
+                if truth.value == np.inf:
                     raise NoRefereeError("barely infeasible")
-                continue
+                return _clearly_unbounded(program, x)
             if np.abs(x.value).max() > LARGEST_DECISION:
                 raise NoRefereeError("the minimiser is far away")
             if truth.value < best.value:
@@ -171,7 +176,8 @@ class Model:
         if not np.isfinite(truth.value):
             raise NoRefereeError("the risks at the decision have no value")
         violation = max([off, *(np.max(excess.value) for excess in excesses)])
-        return Decision(float(objective.value), float(violation), truth.error + self._error)
+        error = 2 * truth.error + self._error + TERM_SIZE * min(off, 1e-6)
+        return Decision(float(objective.value), float(violation), error)
 
 
 def _clearly_unbounded(program: cp.Problem, x: cp.Variable) -> Truth:
@@ -181,5 +187,5 @@ def _clearly_unbounded(program: cp.Problem, x: cp.Variable) -> Truth:
         for size in (LARGEST_DECISION, 2 * LARGEST_DECISION)
     )
     if not near.value - far.value > CLEAR_MARGIN * LARGEST_DECISION or near.value == np.inf:
-        raise NoRefereeError("barely unbounded, or infeasible as well")
+        raise NoRefereeError("barely unbounded")
     return Truth(-np.inf)

@@ -6,6 +6,7 @@ import cvxpy as cp
 import numpy as np
 
 from .case import Case
+from .losses.piecewise import Piecewise
 from .model import Model
 from .risks import Loss, random_risk
 from .sides import Side
@@ -72,3 +73,13 @@ def one_risk(
     confine(model)
     regularise(model)
     return model.case()
+
+
+def bound_a_risk(model: Model, loss: Piecewise, point: np.ndarray) -> None:
+    """The bound is near the risk at the point, so that it often binds and sometimes cannot hold."""
+    risk = random_risk(model.rng, loss)
+    tail = 1 / (1 - (risk.level or 0))
+    guess = loss.mean_at(point) + loss.ball.radius * tail ** (1 / loss.ball.p) + np.log(tail) / 2
+    bound = (1 + risk.mean_weight) * guess + model.rng.uniform(-0.1, 0.6)
+    model.at_most(lambda s: s.risk(risk), bound)
+    model.notes.append("risk-bounded")

@@ -37,7 +37,7 @@ class Units:
             raise ValueError(f"kind must be one of {KINDS}, not {kind!r}.")
         factors = 10.0 ** self._rng.uniform(-self._decades, self._decades, shape)
         factors = factors if kind in self.wild else np.ones(shape)
-        units = np.clip(around * factors, 10.0**-DECADES, 10.0**DECADES)
+        units = np.clip(around * factors, 10.0**-DECADES, max(10.0**DECADES, around))
         return units if shape else float(units)
 
     def __str__(self) -> str:

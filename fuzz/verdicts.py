@@ -9,7 +9,7 @@ import numpy as np
 
 import wdro_cvx as wd
 
-from .case import Case, Decision, NoRefereeError, Truth
+from .case import TERM_SIZE, Case, Decision, NoRefereeError, Truth
 
 VERDICTS = (
     "proven",
@@ -23,8 +23,6 @@ VERDICTS = (
 )
 #: The default of ``solve``.
 TOL = 1e-6
-#: A value near 0 is judged against the size of its terms, which in tame units are below this.
-TERM_SIZE = 5
 
 
 def describe(error: BaseException) -> str:
