@@ -6,17 +6,21 @@ between the ends of ``curvature_range`` times ``curvature_pattern``.
 
 from __future__ import annotations
 
-from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Protocol
 
 import numpy as np
-from scipy.special import entr, expit, ndtr
+import scipy.sparse as sp
+from scipy.special import expit, softmax
 
-from wdro_cvx._backend.numerics import Array, product, ratio
+from wdro_cvx._backend.numerics import Array, product
+from wdro_cvx.losses.curves import FORMULAS, Formulas
 
 Range = tuple[Array, Array]
-Rule = Callable[[Array], Array]
+
+#: An argument this far left of a domain's end, relative to its terms, is taken to be at the end.
+#: A point on a facet of the support, or a solver's decision, is no more exact than that.
+DOMAIN_ROUNDING = 1e-9
 
 
 def range_product(left: Range, right: Range) -> Range:
@@ -41,7 +45,9 @@ class Product:
     arity: int = 2
 
     def value(self, x: Array) -> Array:
-        return x[:, 0] * x[:, 1]
+        """With 0·inf = 0, as in rel_entr(0, 0)."""
+        value = x[:, 0] * x[:, 1]
+        return product(x[:, 0], x[:, 1]) if np.isnan(value.sum()) else value
 
     def slope(self, x: Array) -> Array:
         return x[:, ::-1]
@@ -89,11 +95,12 @@ class LogSumExp:
     arity: int
 
     def value(self, x: Array) -> Array:
+        # scipy's logsumexp takes over ten times as long, at any size of batch.
         top = np.nan_to_num(x.max(axis=1), posinf=0, neginf=0)
         return top + np.log(np.exp(x - top[:, None]).sum(axis=1))
 
     def slope(self, x: Array) -> Array:
-        return np.exp(x - self.value(x)[:, None])
+        return softmax(x, axis=1)
 
     def value_range(self, low: Array, high: Array) -> Range:
         return self.value(low), self.value(high)
@@ -114,8 +121,52 @@ class LogSumExp:
 
 
 @dataclass(frozen=True)
+class PowerMean:
+    """(Σ wⱼxⱼᵖ)^(1/p) for p < 1, or Π xⱼ^wⱼ for p = 0. Concave on x ≥ 0, and -inf elsewhere."""
+
+    p: float
+    weights: tuple[float, ...]  # positive; they sum to 1 if p = 0
+
+    @property
+    def arity(self) -> int:
+        return len(self.weights)
+
+    def value(self, x: Array) -> Array:
+        logs, weights = np.log(np.maximum(x, 0.0)), np.array(self.weights)[:, None]
+        if self.p:
+            log_mean = LogSumExp(self.arity).value(self.p * logs + np.log(weights)) / self.p
+        else:
+            log_mean = (weights * logs).sum(axis=1)
+        return np.where((x < 0).any(axis=1), -np.inf, np.exp(log_mean))
+
+    def _slope(self, mean: Array, x: Array) -> Array:
+        shares = (np.maximum(mean, 0)[:, None] / x) ** (1 - self.p)
+        return np.where(x > 0, np.array(self.weights)[:, None] * shares, np.inf)
+
+    def slope(self, x: Array) -> Array:
+        return self._slope(self.value(x), x)
+
+    def value_range(self, low: Array, high: Array) -> Range:
+        return self.value(low), self.value(high)
+
+    def slope_range(self, low: Array, high: Array) -> Range:
+        least = np.nan_to_num(self._slope(self.value(low), high), posinf=0)
+        return least, self._slope(self.value(high), low)
+
+    def curvature_range(self, low: Array, high: Array) -> Range:
+        """The Hessian is at least −(1 − p)·diag(slope / x)."""
+        steepest = (self.slope_range(low, high)[1] / np.abs(low)).max(axis=1)
+        return (self.p - 1) * np.nan_to_num(steepest, nan=np.inf, posinf=np.inf), np.zeros_like(
+            steepest
+        )
+
+    def curvature_pattern(self) -> Array:
+        return np.eye(self.arity)
+
+
+@dataclass(frozen=True)
 class Curve:
-    """A function of one number. It and two derivatives are monotone between its ``turns``."""
+    """A function of one number, by its name in ``curves.FORMULAS``."""
 
     name: str
     constant: float = 0.0
@@ -123,16 +174,16 @@ class Curve:
     arity: int = field(default=1, init=False)
 
     @property
-    def rules(self) -> _Rules:
-        return _CURVES[self.name](self.constant)
+    def formulas(self) -> Formulas:
+        return FORMULAS[self.name](self.constant)
 
     def of(self, x: Array, order: int = 0) -> Array:
         """A derivative, entry by entry. Outside the domain, the value is cvxpy's: ±inf."""
-        rules = self.rules
-        if rules.outside is None:
-            return rules.derivatives[order](x)
-        inside = rules.derivatives[order](np.maximum(x, 0.0) + 0.0)
-        return inside if order else np.where(x < -1e-12, rules.outside, inside)
+        formulas = self.formulas
+        if formulas.outside is None:
+            return formulas.derivatives[order](x)
+        inside = formulas.derivatives[order](np.maximum(x, 0.0) + 0.0)
+        return inside if order else np.where(x < 0, formulas.outside, inside)
 
     def value(self, x: Array) -> Array:
         return self.of(x[:, 0])
@@ -141,104 +192,49 @@ class Curve:
         return self.of(x, 1)
 
     def _range(self, low: Array, high: Array, order: int) -> Range:
-        turns = [np.clip(turn, low, high) for turn in self.rules.turns(low)]
+        formulas = self.formulas
+        turns = [np.clip(turn, low, high) for turn in formulas.turning_points(low)]
         values = [self.of(point, order) for point in (low, high, *turns)]
-        return np.fmin.reduce(values), np.fmax.reduce(values)
+        least, most = np.fmin.reduce(values), np.fmax.reduce(values)
+        if formulas.has_pole:
+            falls = rises = (low < 0) & (high >= 0)
+        elif formulas.outside is not None and order:
+            # A jump to -inf keeps a function concave, and one to +inf keeps it convex.
+            falls = (low < 0) & (order == 1 or formulas.outside < 0)
+            rises = (low < 0) & (order == 1 or formulas.outside > 0)
+        else:
+            return least, most
+        return np.where(falls, -np.inf, least), np.where(rises, np.inf, most)
 
     def value_range(self, low: Array, high: Array) -> Range:
         return self._range(low[:, 0], high[:, 0], 0)
 
     def slope_range(self, low: Array, high: Array) -> Range:
-        least, most = self._range(low, high, 1)
-        cliff = self._leaves_domain(low)
-        return np.where(cliff, -np.inf, least), np.where(cliff, np.inf, most)
+        return self._range(low, high, 1)
 
     def curvature_range(self, low: Array, high: Array) -> Range:
-        least, most = self._range(low[:, 0], high[:, 0], 2)
-        cliff, outside = self._leaves_domain(low[:, 0]), self.rules.outside or 0.0
-        return np.where(cliff & (outside < 0), -np.inf, least), np.where(
-            cliff & (outside > 0), np.inf, most
-        )
-
-    def _leaves_domain(self, low: Array) -> Array:
-        return (low < -1e-12) & (self.rules.outside is not None)
+        return self._range(low[:, 0], high[:, 0], 2)
 
     def curvature_pattern(self) -> Array:
         return np.ones((1, 1))
 
 
-@dataclass(frozen=True)
-class _Rules:
-    derivatives: tuple[Rule, Rule, Rule]
-    turns: Callable[[Array], list[Array] | list[float]] = lambda low: [0.0]
-    outside: float | None = None  # the value left of 0, if the domain ends there
-
-
-def _power(p: float) -> _Rules:
-    whole_line = p > 1 and np.log2(p).is_integer()  # as in cvxpy: 2, 4, 8, ...
-    return _Rules(
-        (lambda x: x**p, lambda x: p * x ** (p - 1), lambda x: p * (p - 1) * x ** (p - 2)),
-        outside=None if whole_line else -np.inf if 0 < p < 1 else np.inf,
-    )
-
-
-def _huber(limit: float) -> _Rules:
-    def value(x: Array) -> Array:
-        inner = np.minimum(np.abs(x), limit)
-        return inner * (2 * np.abs(x) - inner)
-
-    return _Rules(
-        (value, lambda x: 2 * np.clip(x, -limit, limit), lambda x: 2.0 * (np.abs(x) <= limit))
-    )
-
-
-def _wave(phase: float) -> _Rules:
-    def turns(low: Array) -> list[Array]:
-        first = np.ceil(np.nan_to_num(low, neginf=0) / (np.pi / 2))
-        return [(first + k) * np.pi / 2 for k in range(4)]
-
-    return _Rules(
-        (lambda x: np.sin(x + phase), lambda x: np.cos(x + phase), lambda x: -np.sin(x + phase)),
-        turns,
-    )
-
-
-def _bell(x: Array) -> Array:
-    return np.exp(-x * x / 2) / np.sqrt(2 * np.pi)
-
-
-def softplus(x: Array) -> Array:
-    return np.maximum(x, 0) + np.log1p(np.exp(-np.abs(x)))
-
-
-_TANH_TURN = float(np.arctanh(3**-0.5))
-_CURVES: dict[str, Callable[[float], _Rules]] = {
-    "power": _power,
-    "huber": _huber,
-    "sin": _wave,
-    "exp": lambda _: _Rules((np.exp, np.exp, np.exp)),
-    "log": lambda _: _Rules((np.log, np.reciprocal, lambda x: -1 / x**2), outside=-np.inf),
-    "logistic": lambda _: _Rules((softplus, expit, lambda x: expit(x) * expit(-x))),
-    "entr": lambda _: _Rules(
-        (entr, lambda x: -1 - np.log(x), lambda x: -1 / x), lambda low: [1 / np.e], -np.inf
-    ),
-    "tanh": lambda _: _Rules(
-        (np.tanh, lambda x: np.cosh(x) ** -2, lambda x: -2 * np.tanh(x) * np.cosh(x) ** -2),
-        lambda low: [-_TANH_TURN, 0.0, _TANH_TURN],
-    ),
-    "normcdf": lambda _: _Rules(
-        (ndtr, _bell, lambda x: product(-x, _bell(x))), lambda low: [-1.0, 0.0, 1.0]
-    ),
-    "atan": lambda _: _Rules(
-        (
-            np.arctan,
-            lambda x: 1 / (1 + x * x),
-            lambda x: np.nan_to_num(ratio(-2 * x, (1 + x * x) ** 2)),
-        ),
-        lambda low: [-(3**-0.5), 0.0, 3**-0.5],
-    ),
-}
-
 SQUARE = Curve("power", 2.0)
 SQRT = Curve("power", 0.5)
 LOGISTIC = Curve("logistic")
+RECIPROCAL = Curve("reciprocal")
+
+
+def needs_nonneg(function: Function) -> bool:
+    """Whether its domain is x ≥ 0."""
+    if isinstance(function, Curve):
+        return function.formulas.outside is not None
+    return isinstance(function, PowerMean)
+
+
+def arguments(function: Function, matrix: sp.csr_array, state: Array) -> Array:
+    """``matrix @ state``, with 0 in place of what leaves the domain by rounding alone."""
+    x = matrix @ state
+    if needs_nonneg(function) and (x < 0).any():
+        x[(x < 0) & (x > -DOMAIN_ROUNDING * (abs(matrix) @ np.abs(state)))] = 0
+    return x

@@ -1,4 +1,4 @@
-"""What a frozen graph can do over a whole box, by interval arithmetic."""
+"""Ranges of a graph and of its derivatives over a whole box, by interval arithmetic."""
 
 from __future__ import annotations
 
@@ -8,8 +8,10 @@ import numpy as np
 import scipy.sparse as sp
 
 from wdro_cvx._backend.numerics import Array, product
-from wdro_cvx.losses.functions import Range, range_product
+from wdro_cvx.losses.functions import DOMAIN_ROUNDING, Range, needs_nonneg, range_product
 from wdro_cvx.losses.graph import Graph
+
+_FROZEN = np.ones(1)  # the v of a graph with no decisions
 
 
 @dataclass(frozen=True)
@@ -31,27 +33,42 @@ def _map_range(matrix: sp.csr_array, ends: Range) -> Range:
     return least.reshape(shape), most.reshape(shape)
 
 
+def _rounded_into_domain(matrix: sp.csr_array, state: Range, ends: Range) -> Range:
+    """As ``functions.arguments`` does at a point."""
+    if not (ends[0] < 0).any():
+        return ends
+    terms = -_map_range(matrix, (-np.abs(state[0]), np.abs(state[1])))[0]
+    is_rounding = ends[0] > -DOMAIN_ROUNDING * np.nan_to_num(terms, posinf=0)
+    low, high = (np.where(is_rounding, np.maximum(end, 0), end) for end in ends)
+    return low, high
+
+
 def _reshape(ends: Range, *shape: int) -> Range:
     return ends[0].reshape(shape), ends[1].reshape(shape)
 
 
 @np.errstate(all="ignore")
 def enclose(
-    graph: Graph, box: Range, basis: Array, cell: tuple[Array, Array] | None = None
+    graph: Graph,
+    box: Range,
+    basis: Array,
+    cell: tuple[Array, Array] | None = None,
+    v: Array = _FROZEN,
 ) -> list[Enclosure]:
     """Enclose each layer's inputs, then the output, over a batch of boxes of data.
 
     Derivatives are taken along the columns of ``basis``. A ``cell`` (centres, half-widths) says
-    that only centre + basis @ t with |t| ≤ half-width matters, which tightens the ranges.
+    that only centre + basis @ t with |t| ≤ half-width matters, which tightens the ranges by the mean
+    value theorem (Moore, Kearfott and Cloud 2009, chapter 6).
     """
     batch, rank = len(box[0]), basis.shape[1]
     values = np.zeros((graph.width, batch)), np.zeros((graph.width, batch))
     slopes = np.zeros((graph.width, batch, rank)), np.zeros((graph.width, batch, rank))
     for side in (0, 1):
-        values[side][0], values[side][graph.data_slice] = 1, box[side].T
-        slopes[side][1 : 1 + len(basis)] = basis[:, None]
+        values[side][: len(v)], values[side][graph.data_slice] = v[:, None], box[side].T
+        slopes[side][len(v) : len(v) + len(basis)] = basis[:, None]
     if cell is not None:
-        output, inputs = graph.forward(np.ones(1), cell[0])
+        output, inputs = graph.forward(v, cell[0])
         centres = [each.reshape(-1, batch) for each in (*inputs, output)]
     enclosures = []
     for k, matrix in enumerate(graph.matrices):
@@ -59,6 +76,8 @@ def enclose(
         if cell is not None:
             reach = product(np.maximum(-rates[0], rates[1]), cell[1]).sum(axis=2)
             ends = np.fmax(ends[0], centres[k] - reach), np.fmin(ends[1], centres[k] + reach)
+        if k < len(graph.layers) and needs_nonneg(graph.layers[k].function):
+            ends = _rounded_into_domain(matrix, values, ends)
         enclosures.append(Enclosure(ends, rates))
         if k < len(graph.layers):
             layer = graph.layers[k]
@@ -81,7 +100,11 @@ class Curvature:
 
 @np.errstate(all="ignore")
 def curvature(graph: Graph, box: Range, basis: Array) -> Curvature:
-    """Bound the Hessian over one box: it sums each function's, weighted by its adjoint."""
+    """Bound the Hessian of a frozen graph over one box.
+
+    It is the sum over functions h of (∂loss/∂h)·Jᵀ∇²h·J, where J is the Jacobian of h's arguments.
+    Terms with a constant J are summed as matrices; the others add their norms to the diagonal.
+    """
     rank = basis.shape[1]
     enclosures = enclose(graph, (box[0][None], box[1][None]), basis)
     weights = graph.output.pull_back(np.ones(1), graph.width)[:, None]

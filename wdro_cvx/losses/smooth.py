@@ -54,6 +54,10 @@ class SmoothLoss:
         self.fun, self.theta, self.grad_xi, self.grad_theta = fun, theta, grad_xi, grad_theta
         self.curvature, self.convex = curvature, bool(convex)
 
+    @property
+    def variables(self) -> list[cp.Variable]:
+        return [] if self.theta is None else [self.theta]
+
     def __repr__(self) -> str:
         return f"SmoothLoss({getattr(self.fun, '__name__', 'fun')})"
 

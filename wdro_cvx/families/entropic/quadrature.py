@@ -8,7 +8,6 @@ from functools import cached_property, partial
 import numpy as np
 
 from wdro_cvx._backend.numerics import Array, blocks
-from wdro_cvx.ambiguity.regions import BoxRegion
 from wdro_cvx.families.entropic.gibbs import Gibbs, Integrator, Patch
 from wdro_cvx.families.entropic.profiles import LinkProfile, OneForm, Profile, SearchedProfile
 from wdro_cvx.families.entropic.rules import LogDensity, Nodes, adaptive, nearly_gaussian
@@ -152,12 +151,10 @@ class Quadrature(Integrator):
 
     def _chord(self, starts: Array) -> tuple[Array, Array]:
         """The range of the last coordinate within the support; none if the line misses it."""
-        region, endless = self.transport.region, np.full(len(starts), np.inf)
+        region, endless = self.transport.inequalities, np.full(len(starts), np.inf)
         if region is None:
             return -endless, endless
-        low, high = (region.faces() if isinstance(region, BoxRegion) else region).chord(
-            starts, self._steps[-1]
-        )
+        low, high = region.chord(starts, self._steps[-1])
         return np.where(low <= high, low, 0), np.where(low <= high, high, 0)
 
     def _shadow(self, starts: Array) -> tuple[Array, Array]:

@@ -8,7 +8,6 @@ from functools import cached_property
 import numpy as np
 
 from wdro_cvx._backend.numerics import Array, lengths, ratio
-from wdro_cvx.ambiguity.regions import PolytopeRegion
 from wdro_cvx.ambiguity.transport import Transport
 from wdro_cvx.errors import InfiniteRiskError
 from wdro_cvx.losses.evaluators import FixedLoss
@@ -51,10 +50,7 @@ class InnerProblem:
         coupled = self.transport.coupled
         if coupled is None:
             return np.zeros(0)
-        if isinstance(coupled, PolytopeRegion):
-            speeds = lengths(self.transport.pull(coupled.normals), 2)
-        else:
-            speeds = np.array([np.linalg.norm(self.transport.pull(coupled.inverse), 2)])
+        speeds = coupled.excess_rates(self.transport.matrix, 2)
         return np.where(speeds > 0, speeds, 1.0)
 
     @property

@@ -13,7 +13,8 @@ import numpy as np
 from scipy.special import expit
 
 from wdro_cvx._backend.numerics import Array
-from wdro_cvx.losses.functions import Curve, softplus
+from wdro_cvx.losses.curves import softplus
+from wdro_cvx.losses.functions import Curve
 
 
 class LinkCurve(Protocol):

@@ -34,6 +34,10 @@ class Link:
         """Without the offset, as is ``envelope``."""
         return self.weight * self.curve.value(m) + self.incline * m
 
+    def losses(self, v: Array, data: Array) -> Array:
+        slopes, offsets = self.margin.at(v)
+        return self.value(data @ slopes[0] + offsets[0]) + self.offset(v)[0]
+
     def envelope(self, m: Array, kappa: float) -> tuple[Array, Array, Array]:
         """The maximum over t of value(m + t) − t²/4κ, its slope in m, and the slope's."""
         weight, incline = self.weight, self.incline
