@@ -21,6 +21,8 @@ LARGEST_SENSITIVITY = 1e3
 CLEAR_MARGIN = 1e-3
 #: A decision this near the referee's is the same one, and needs no second program.
 SAME_DECISION = 1e-8
+#: Cutting planes take five times as long as the others, and "auto" picks them for some losses.
+METHOD_ODDS = ["auto"] * 12 + ["conic"] * 5 + ["working_set"] * 3 + ["cutting_plane"]
 
 
 @dataclass
@@ -75,8 +77,7 @@ class Model:
         self._objective(self._outline)
         rng, risks = self.rng, list(self._outline.found.values())
         self._error = sum(risk.error for risk in risks)
-        methods = ["auto"] * 9 + ["conic", "working_set"] * 3 + ["cutting_plane"]
-        method = pick(rng, [m for m in methods if all(m in risk.methods for risk in risks)])
+        method = pick(rng, [m for m in METHOD_ODDS if all(m in risk.methods for risk in risks)])
         is_linear = self.is_linear and all(risk.is_linear for risk in risks)
         solvers = ["SCS", "HIGHS", "HIGHS", "OSQP"] if is_linear else ["SCS"]
         solver = pick(rng, [None] * 10 + (["HIGHS"] if self.discrete else solvers))

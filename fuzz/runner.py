@@ -1,5 +1,6 @@
 """Run cases in worker processes, so that one that runs away costs only its own verdict."""
 
+import gc
 import multiprocessing
 import resource
 import signal
@@ -15,7 +16,7 @@ from .units import KINDS
 from .verdicts import describe, judge
 
 #: The cap on a case, in seconds of CPU time, which a busy machine does not use up.
-SECONDS = 10.0
+SECONDS = 5.0
 #: A case that waits uses no CPU time, so the clock has a cap too: this many times as long.
 PATIENCE = 30
 #: The cap on a worker's data, in bytes.
@@ -76,6 +77,7 @@ def _serve(connection: Connection, wild: Sequence[str], seconds: float) -> None:
     # By default these signals end the process, even inside a solver.
     for number in signal.SIGPROF, signal.SIGALRM:
         signal.signal(number, signal.SIG_DFL)
+    gc.freeze()  # or each collection walks everything that the imports made
     while True:
         signal.setitimer(signal.ITIMER_PROF, seconds)
         signal.setitimer(signal.ITIMER_REAL, PATIENCE * seconds)
