@@ -66,6 +66,14 @@ class Problem(cp.Problem):
         """The method that last ran."""
         return self._choice.method if self._choice else None
 
+    @property
+    def _warm_start(self) -> Any:
+        return self._memory.get("start")
+
+    @_warm_start.setter
+    def _warm_start(self, start: Any) -> None:
+        self._memory["start"] = start
+
     def solve(
         self,
         solver: str | None = None,

@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
 from typing import Any
 
 from wdro_cvx._backend.numerics import Array
 from wdro_cvx.ambiguity.transport import Transport
+from wdro_cvx.losses.atoms import Rule
+from wdro_cvx.losses.decisions import Decisions
 from wdro_cvx.losses.evaluators import Evaluator
 from wdro_cvx.losses.polynomials import Polynomial
 from wdro_cvx.proof.bounds import RiskBounds, SearchOptions
@@ -17,6 +19,10 @@ from wdro_cvx.reformulation.dual import Reformulator
 
 def _no_obstacle(*arguments: Any) -> None:
     return None
+
+
+def _always(*arguments: Any) -> bool:
+    return True
 
 
 def _unchanged(first: Any, *others: Any) -> Any:
@@ -32,13 +38,18 @@ class Family:
 
     name: str
     #: The structure of a multiplied-out loss with so many columns, or None if it is not of this
-    #: family. A family with no recogniser takes any loss.
+    #: family. A structure has ``losses(v, data)``, which is checked against cvxpy's own value of
+    #: the expression. A family with no recogniser takes any loss.
     recognize: Callable[[Polynomial, int, Transport], Any] | None = None
     #: Bounds on the risk at fixed decisions; ``by_oracle`` makes it from an oracle.
     worst_case: Callable[[Model, Array, SearchOptions], RiskBounds]
     #: The finite program; ``in_cvxpy`` makes it from one in plain cvxpy.
     program: Reformulator | None = None
 
+    #: Rules for the cvxpy atoms that only this family knows, by the atom's class name.
+    atoms: Mapping[str, Rule] = field(default_factory=dict)
+    #: Whether the structure holds for decisions of these signs.
+    fits: Callable[[Any, Decisions], bool] = _always
     #: Why a recognised structure has no exact worst case under this transport.
     obstacle: Callable[[Any, Transport], str | None] = _no_obstacle
     #: Why the program's rows cannot all be written as cones.
