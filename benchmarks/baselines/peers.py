@@ -81,11 +81,17 @@ def rsome_newsvendor(shop: Newsvendor, radius: float) -> float:
     return model.get()
 
 
+def unpenalised_logistic(tol: float):
+    """scikit-learn names the strength of the penalty `alpha` from 1.10 on, and deprecates `C`."""
+    from sklearn.linear_model import LogisticRegression
+
+    model = LogisticRegression(tol=tol, max_iter=1000)
+    return model.set_params(**({"alpha": 0.0} if "alpha" in model.get_params() else {"C": np.inf}))
+
+
 def sklearn_logistic(
     features: np.ndarray, labels: np.ndarray, tol: float
 ) -> tuple[np.ndarray, float]:
     """The unregularised fit's weights and intercept."""
-    from sklearn.linear_model import LogisticRegression
-
-    model = LogisticRegression(C=np.inf, tol=tol, max_iter=1000).fit(features, labels)
+    model = unpenalised_logistic(tol).fit(features, labels)
     return model.coef_[0], model.intercept_[0]

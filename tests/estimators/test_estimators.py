@@ -6,27 +6,29 @@ import numpy as np
 import pandas as pd
 import pytest
 from sklearn.datasets import load_diabetes, load_wine
-from sklearn.linear_model import LinearRegression, LogisticRegression, QuantileRegressor
+from sklearn.linear_model import LinearRegression, QuantileRegressor
 from sklearn.model_selection import GridSearchCV, cross_val_score
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
+from sklearn.utils import estimator_checks
 from sklearn.utils.estimator_checks import parametrize_with_checks
 
 import wdro_cvx as wd
 from benchmarks import datasets, models
+from benchmarks.baselines.peers import unpenalised_logistic
+from benchmarks.baselines.scores import logistic_worst_case
 from tests.referees import standardised
 from wdro_cvx.errors import AccuracyWarning
-from wdro_cvx.estimators import WassersteinClassifier, WassersteinRegressor
+from wdro_cvx.estimators import WassersteinClassifier, WassersteinRegressor, _canonical
 
 FEATURES, LABELS = datasets.two_classes(200, 3)
 
 
-@pytest.mark.filterwarnings("ignore:.*cross-validated best radius")
 @parametrize_with_checks(
     [
-        WassersteinClassifier(),
+        WassersteinClassifier(radius=0.05),
         WassersteinClassifier("hinge", 0.05, p=1),
-        WassersteinRegressor(),
+        WassersteinRegressor(radius=0.05),
         WassersteinRegressor("huber", 0.05),
     ]
 )
@@ -34,10 +36,28 @@ def test_scikit_learns_own_checks(estimator, check):
     check(estimator)
 
 
+@pytest.mark.filterwarnings("ignore:.*cross-validated best radius")
+@pytest.mark.parametrize("kind", [WassersteinClassifier, WassersteinRegressor])
+@pytest.mark.parametrize(
+    "check",
+    [
+        "check_dict_unchanged",
+        "check_estimators_overwrite_params",
+        "check_fit2d_1feature",
+        "check_fit2d_1sample",
+        "check_fit_idempotent",
+        "check_sample_weight_equivalence_on_dense_data",
+    ],
+)
+def test_scikit_learns_checks_that_the_choice_of_radius_could_break(kind, check):
+    """The others see the same code at any radius, and would each pay for a calibration."""
+    getattr(estimator_checks, check)(kind.__name__, kind())
+
+
 def test_radius_zero_is_scikit_learns_plain_fit():
     target, weights = FEATURES @ [1, 2, 3] + LABELS, np.linspace(0.5, 1.5, 200)
     for ours, theirs, y in [
-        (WassersteinClassifier(radius=0), LogisticRegression(C=np.inf, tol=1e-8), LABELS),
+        (WassersteinClassifier(radius=0), unpenalised_logistic(1e-8), LABELS),
         (WassersteinRegressor(radius=0), LinearRegression(), target),
         (
             WassersteinRegressor("quantile", 0, quantile=0.8),
@@ -81,13 +101,21 @@ def test_pipelines_searches_and_several_classes():
     assert (best.coef_.shape, list(best.radius_)) == ((3, 13), [0.1] * 3)
 
 
-def test_auto_calibrates_or_warns():
-    fitted = WassersteinClassifier().fit(FEATURES, LABELS)
-    calibrated = wd.calibrate_radius(models.classifier(FEATURES, LABELS, 0.1, 2).problem)
-    assert fitted.radius_ == pytest.approx(calibrated.radius, rel=0.3)  # their folds differ
+def test_auto_is_the_calibrated_radius():
+    fitted = WassersteinClassifier(confidence=0.9).fit(FEATURES, LABELS)
+    features, labels, _ = _canonical(FEATURES, LABELS, None)  # so that the folds are the same
+    found = wd.calibrate_radius(models.classifier(features, labels, 0.1, 2).problem, confidence=0.9)
+    assert fitted.radius_ == pytest.approx(found.radius, rel=1e-6)
+    worst = logistic_worst_case(
+        FEATURES, LABELS, found.radius, 2, *fitted.coef_, *fitted.intercept_
+    )
+    assert (fitted.robust_risk_, found.bound) == pytest.approx((worst, worst), rel=2e-6)
+
+
+def test_auto_warns_where_no_radius_gives_a_bound():
     with pytest.warns(AccuracyWarning, match="cross-validated best"):
-        fitted.fit(FEATURES[:60], LABELS[60:120])
-    assert fitted.radius_ > 0
+        fitted = WassersteinClassifier().fit(FEATURES[:60], LABELS[60:120])
+    assert np.abs(fitted.coef_).max() < 1e-2  # the labels are noise, and the best fit ignores X
 
 
 @pytest.mark.parametrize("options", [{"loss": "log"}, {"radius": "Auto"}, {"radius": -1}, {"p": 0}])

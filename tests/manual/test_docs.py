@@ -15,22 +15,29 @@ BLOCK = re.compile(r"^```python\n(.*?)^```\n(?:\n```text\n(.*?)^```)?", re.MULTI
 NUMBER = re.compile(r"-?\d+\.?\d*(?:e[-+]\d+)?")
 
 
+def peers_of(code):
+    return [name for name in PEERS if re.search(rf"^(from|import) {name}\b", code, re.M)]
+
+
 @pytest.mark.parametrize(
     "page",
     [page for page in PAGES if BLOCK.search(page.read_text("utf-8"))],
     ids=lambda page: page.stem,
 )
 def test_page_runs_and_prints_what_it_shows(page, tmp_path, monkeypatch, capsys):
+    """A page that needs an absent peer runs its other blocks, and then counts as skipped."""
     monkeypatch.chdir(tmp_path)
-    namespace = {"__name__": "__main__"}
+    namespace, absent = {"__name__": "__main__"}, set()
     for code, shown in BLOCK.findall(page.read_text("utf-8")):
-        peers = [name for name in PEERS if re.search(rf"^(from|import) {name}\b", code, re.M)]
-        if not all(map(importlib.util.find_spec, peers)):
+        if missing := {name for name in peers_of(code) if not importlib.util.find_spec(name)}:
+            absent |= missing
             continue
-        if "dro" in peers:
+        if "dro" in peers_of(code):
             importlib.import_module("benchmarks.baselines.peers").skip_dro_extras()
         exec(compile(code, str(page), "exec"), namespace)
         assert_same_output(capsys.readouterr().out, shown)
+    if absent:
+        pytest.skip(f"the blocks that need {', '.join(sorted(absent))} did not run")
 
 
 def assert_same_output(printed, shown):
