@@ -12,18 +12,16 @@ from wdro_cvx._backend.numerics import Array, ratio
 from wdro_cvx.ambiguity.samples import Samples
 from wdro_cvx.errors import InvalidInputError
 
-_GREY, _BLUE, _ORANGE, _PURPLE = (
-    "#7f7f7f",
-    "#0072b2",
-    "#d55e00",
-    "#882255",
-)  # safe for colour-blind eyes
-_MAX_POINTS = 1500
+# Safe for colour-blind eyes.
+_GREY, _BLUE, _ORANGE, _PURPLE = "#7f7f7f", "#0072b2", "#d55e00", "#882255"
+_MAX_POINTS = 1500  # more only hide each other, and slow the drawing
 _VIEW = 3.0  # a point further than this many times the samples' range is left out of view
 
 
 @dataclass(frozen=True, eq=False)
 class Arrivals:
+    """The worst case's points, each with its mass, its sample, and whether its label flipped."""
+
     points: Array
     weights: Array
     origin: Array

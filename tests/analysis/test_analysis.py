@@ -1,5 +1,8 @@
 """Comparing with ERM, and choosing a radius."""
 
+import io
+import sys
+
 import cvxpy as cp
 import joblib
 import matplotlib.pyplot as plt
@@ -14,6 +17,7 @@ import wdro_cvx as wd
 from benchmarks import datasets, models
 from benchmarks.populations import LeastSquares, Logistic, StudentPortfolio
 from tests.referees import LINE, X
+from wdro_cvx.analysis import parallel
 
 SQUARES = LeastSquares(120, 3)
 TRAIN, TEST = (SQUARES.draw(np.random.default_rng(seed)) for seed in (0, 1))
@@ -77,7 +81,7 @@ def test_a_path_equals_cold_solves_in_the_order_given():
 
 
 @pytest.mark.parametrize("confidence", [0.9, 0.99])
-def test_the_calibrated_value_meets_an_independent_confidence_limit(confidence):
+def test_the_calibrated_value_is_a_little_above_a_bootstrap_limit(confidence):
     (x, y), splitter = TRAIN, KFold(4)
     problem, ball, (w,) = SQUARES.model(x, y)
     found, losses = wd.calibrate_radius(problem, confidence=confidence, cv=splitter), []
@@ -86,9 +90,11 @@ def test_the_calibrated_value_meets_an_independent_confidence_limit(confidence):
         root = cp.norm(x[train] @ w - y[train]) / len(train) ** 0.5 + found.radius * cp.norm(w)
         cp.Problem(cp.Minimize(root)).solve()
         losses += list((x[test] @ w.value - y[test]) ** 2)
-    skew = stats.skew(losses) * (2 * stats.norm.ppf(confidence) ** 2 + 1) / (6 * len(y) ** 0.5)
-    errors = (found.bound - np.mean(losses)) / stats.sem(losses)
-    assert -0.01 <= errors - 1.2 * (stats.t.ppf(confidence, len(y) - 1) + skew) <= 0.11
+    assert found.held_out_risk == pytest.approx(np.mean(losses), rel=1e-4)
+    limit = stats.bootstrap(
+        [losses], np.mean, confidence_level=confidence, alternative="less", random_state=0
+    ).confidence_interval.high
+    assert 1 <= (found.bound - np.mean(losses)) / (limit - np.mean(losses)) <= 1.4
     assert found.fits <= 45
     assert "not proven" in repr(found)
 
@@ -143,23 +149,43 @@ def _numpy_problem():
 
 
 def _results(n_jobs):
-    problem = models.classifier(*datasets.two_classes(150, 2), 0.1, 2).problem
+    problem = models.classifier(*datasets.two_classes(60, 2), 0.1, 2).problem
     return [
-        wd.calibrate_radius(problem, n_jobs=n_jobs).radius,
+        wd.calibrate_radius(SQUARES.model(*TRAIN).problem, cv=2, n_jobs=n_jobs).radius,
         *wd.radius_path(problem, np.linspace(0, 0.2, 9), n_jobs=n_jobs).values,
         wd.compare(_numpy_problem(), n_jobs=n_jobs).robust.worst_case,
     ]
 
 
-def test_results_do_not_depend_on_where_they_are_computed():
-    here = _results(1)
-    assert _results(2) == pytest.approx(here, rel=1e-12)
+@pytest.fixture(scope="module")
+def serial_results():
+    return _results(1)
+
+
+@pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning")
+@pytest.mark.parametrize("backend", ["loky", "multiprocessing", "threading"])
+def test_results_do_not_depend_on_the_backend(backend, serial_results):
+    with joblib.parallel_config(backend=backend):
+        assert _results(2) == pytest.approx(serial_results, rel=1e-12)
+
+
+def test_results_are_the_same_on_dask(serial_results):
     cluster = LocalCluster(
-        n_workers=1, threads_per_worker=2, dashboard_address=None, host="127.0.0.1"
+        n_workers=1, threads_per_worker=2, processes=False, dashboard_address=None
     )
     with cluster, Client(cluster) as client, joblib.parallel_config(backend="dask"):
-        assert _results(None) == pytest.approx(here, rel=1e-12)
+        assert _results(None) == pytest.approx(serial_results, rel=1e-12)
         assert client.run_on_scheduler(lambda dask_scheduler: dask_scheduler.n_tasks) > 0
+
+
+@pytest.mark.parametrize("is_terminal", [True, False])
+def test_a_bar_is_drawn_on_a_terminal_and_not_in_a_log(is_terminal, monkeypatch):
+    stream = io.StringIO()
+    stream.isatty = lambda: is_terminal
+    monkeypatch.setattr(sys, "stderr", stream)
+    monkeypatch.setattr(parallel, "_BAR_DELAY", 0)
+    wd.radius_path(SQUARES.model(*TRAIN).problem, [0.1])
+    assert ("radius_path" in stream.getvalue()) == is_terminal
 
 
 def test_an_interrupt_leaves_the_problem_as_it_was():
@@ -176,7 +202,7 @@ def test_an_interrupt_leaves_the_problem_as_it_was():
     for call in (wd.calibrate_radius, wd.compare, lambda problem: wd.radius_path(problem, [1])):
         with pytest.raises(KeyboardInterrupt):
             call(problem)
-        assert (problem.value, theta.value, risk.measure.ball.radius) == (value, before, 0.1)
+        assert (problem.value, theta.value, risk.robust_risk.ball.radius) == (value, before, 0.1)
 
 
 @pytest.mark.parametrize("support", [None, wd.Box(-9, 9)])

@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
 from typing import Any
 
 import cvxpy as cp
@@ -13,19 +13,17 @@ from wdro_cvx import plots
 from wdro_cvx._backend.numerics import Array
 from wdro_cvx.ambiguity.inputs import read_sizes
 from wdro_cvx.analysis.held_out import read_test
-from wdro_cvx.analysis.refits import (
-    Decision,
-    Fit,
-    Replica,
-    chosen_risk,
-    warn_if_inaccurate,
-    workers,
-)
-from wdro_cvx.analysis.tables import Table
+from wdro_cvx.analysis.parallel import workers
+from wdro_cvx.analysis.refits import Decision, Fit, Replica, chosen_risk, warn_if_inaccurate
+from wdro_cvx.analysis.tables import Table, Tabulated
+from wdro_cvx.analysis.violations import broken_constraints
 from wdro_cvx.errors import InfiniteRiskError, InvalidInputError
+from wdro_cvx.losses.expression import show
 from wdro_cvx.modeling.robust_risk import RobustRisk
 from wdro_cvx.problem import Problem
 from wdro_cvx.proof.bounds import SearchOptions
+
+_MAX_NAMED = 3  # broken constraints that a printed table spells out
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -42,23 +40,22 @@ class Column:
     test: float | None
     #: That risk after the worst shift of each size.
     shifted: Array
+    #: The problem's constraints that this decision breaks at the ball's radius.
+    broken: list[cp.Constraint]
+    #: The status of its solve.
+    status: str
+    #: Whether the solve, and each worst case above, is proven.
+    proven: bool
 
 
-@dataclass(frozen=True, eq=False, kw_only=True)
-class Comparison:
+@dataclass(frozen=True, eq=False, kw_only=True, repr=False)
+class Comparison(Tabulated):
     """What :func:`~wdro_cvx.compare` returns. It prints as a table."""
 
     #: At radius 0.
     erm: Column
     #: At the ball's radius.
     robust: Column
-    _table: Table = field(repr=False)
-
-    def __repr__(self) -> str:
-        return self._table.text()
-
-    def _repr_html_(self) -> str:
-        return self._table.html()
 
     def to_frame(self) -> Any:
         """The table as a pandas DataFrame."""
@@ -90,50 +87,76 @@ def compare(
     :param progress: Whether long work shows a bar.
     :param solve_options: Keyword arguments for :meth:`Problem.solve`.
     """
-    robust_risk, sizes = chosen_risk(problem, risk), read_sizes(shifts, "shifts")
-    radius, unseen = robust_risk.ball.radius, read_test(robust_risk.ball, test, test_y)
+    chosen, sizes = chosen_risk(problem, risk), read_sizes(shifts, "shifts")
+    radius, unseen = chosen.ball.radius, read_test(chosen.ball, test, test_y)
     labels = ["on the samples", "worst case in the ball"]
     if unseen:
         labels += ["on the test samples", *(f"test, worst shift of {size:g}" for size in sizes)]
     elif len(sizes):
         raise InvalidInputError("shifts move the test samples: pass test= as well.")
     jobs = [
-        (Replica.of(problem, robust_risk, solve_options, test=unseen), at, radius, sizes)
+        (Replica.of(problem, chosen, solve_options, test=unseen), at, radius, sizes)
         for at in (0.0, radius)
     ]
     with workers("compare", n_jobs, progress, total=2) as pool:
-        results = dict(zip(("ERM", "robust"), pool.map(_scored, jobs), strict=True))
-    warn_if_inaccurate([fit for fit, _ in results.values()])
+        scores = dict(zip(("ERM", "robust"), pool.map(_scored, jobs), strict=True))
+    warn_if_inaccurate([each.fit for each in scores.values()])
 
-    title = f"{robust_risk.name} at radius {radius:g}"
-    title += "".join(
-        f"; {k} is {fit.status}" for k, (fit, _) in results.items() if fit.values is None
-    )
-    erm, robust = (
-        Column(
-            decision=fit.decision(problem),
-            empirical=float(risks[0]),
-            worst_case=float(risks[1]),
-            test=float(risks[2]) if unseen else None,
-            shifted=risks[3:],
+    columns = {
+        name: Column(
+            decision=each.fit.decision(problem),
+            empirical=float(each.risks[0]),
+            worst_case=float(each.risks[1]),
+            test=float(each.risks[2]) if unseen else None,
+            shifted=each.risks[3:],
+            broken=[problem.constraints[k] for k in each.broken],
+            status=each.fit.status,
+            proven=each.proven,
         )
-        for fit, risks in results.values()
-    )
-    table = Table(title, "", labels, {name: risks for name, (_, risks) in results.items()})
-    return Comparison(erm=erm, robust=robust, _table=table)
+        for name, each in scores.items()
+    }
+    notes = [note for name, column in columns.items() for note in _notes(name, column)]
+    risks = {name: each.risks for name, each in scores.items()}
+    table = Table(f"{chosen.name} at radius {radius:g}", "", labels, risks, notes)
+    return Comparison(erm=columns["ERM"], robust=columns["robust"], _table=table)
 
 
-def _scored(replica: Replica, at: float, radius: float, shifts: Array) -> tuple[Fit, Array]:
-    fit = replica.fit(at)
-    cases = [(replica.tested, size) for size in (0.0, *shifts)] if replica.tested else []
+def _notes(name: str, column: Column) -> Iterator[str]:
+    if column.status != cp.OPTIMAL:
+        yield f"{name} is {column.status}."
+    if not column.proven:
+        yield f"The {name} column is not proven."
+    for constraint in column.broken[:_MAX_NAMED]:
+        yield f"The {name} decision breaks the robust constraint {show(constraint)}."
+    if len(column.broken) > _MAX_NAMED:
+        yield f"It breaks {len(column.broken) - _MAX_NAMED} more."
+
+
+@dataclass(frozen=True, eq=False)
+class _Scores:
+    fit: Fit
+    risks: Array  # one for each row of the table
+    proven: bool
+    broken: list[int]
+
+
+def _scored(replica: Replica, fitted_at: float, radius: float, shifts: Array) -> _Scores:
+    """Fit at one radius, and judge the decision in the ball of the other."""
+    fit = replica.fit(fitted_at)
+    cases = [(replica.risk, radius)]
+    cases += [(replica.test_risk, size) for size in (0.0, *shifts)] if replica.test_risk else []
     if fit.values is None:
-        return fit, np.full(2 + len(cases), np.nan)
-    worst = fit.robust if at == radius else _worst(replica.robust_risk, radius)
-    return fit, np.array([fit.empirical, worst, *(_worst(*case) for case in cases)])
+        return _Scores(fit, np.full(1 + len(cases), np.nan), fit.proven, [])
+    risks, proven = zip(*(_worst_case(*case) for case in cases), strict=True)
+    replica.risk.ball.radius = radius
+    broken = broken_constraints(replica.problem)
+    return _Scores(fit, np.array([fit.empirical, *risks]), fit.proven and all(proven), broken)
 
 
-def _worst(robust_risk: RobustRisk, radius: float) -> float:
+def _worst_case(risk: RobustRisk, radius: float) -> tuple[float, bool]:
+    """Its value at the current decision, and whether that is proven."""
     try:
-        return robust_risk.read(radius).bound(SearchOptions()).upper
+        bounds = risk.read(radius).bound(SearchOptions())
     except InfiniteRiskError:
-        return np.inf
+        return np.inf, True
+    return bounds.upper, bounds.proven

@@ -13,23 +13,24 @@ from wdro_cvx import plots
 from wdro_cvx._backend.numerics import Array
 from wdro_cvx.ambiguity.inputs import Names, read_sizes
 from wdro_cvx.analysis.held_out import read_test
+from wdro_cvx.analysis.parallel import workers
 from wdro_cvx.analysis.refits import (
     Decision,
     Fit,
     Replica,
+    caveats,
     chosen_risk,
     warn_if_inaccurate,
-    workers,
 )
-from wdro_cvx.analysis.tables import Table
+from wdro_cvx.analysis.tables import Table, Tabulated
 from wdro_cvx.errors import InvalidInputError
 from wdro_cvx.problem import Problem
 
 _CHAIN = 8  # radii that start from each other. It is fixed, so that n_jobs changes no result
 
 
-@dataclass(frozen=True, eq=False, kw_only=True)
-class RadiusPath:
+@dataclass(frozen=True, eq=False, kw_only=True, repr=False)
+class RadiusPath(Tabulated):
     """What :func:`~wdro_cvx.radius_path` returns, with one entry per radius, in their order."""
 
     radii: Array
@@ -43,28 +44,13 @@ class RadiusPath:
     empirical_risks: Array
     #: The risk on the test samples, or None.
     test_risks: Array | None
+    #: Whether each solve is proven, to within its tolerance.
+    proven: Array
     _columns: Names = field(repr=False)
-
-    @property
-    def _risks(self) -> dict[str, Array]:
-        risks = {"robust risk": self.robust_risks, "empirical risk": self.empirical_risks}
-        return risks if self.test_risks is None else risks | {"test risk": self.test_risks}
-
-    @property
-    def _table(self) -> Table:
-        return Table(
-            "Radius path", "radius", list(self.radii), {"value": self.values} | self._risks
-        )
-
-    def __repr__(self) -> str:
-        return self._table.text()
-
-    def _repr_html_(self) -> str:
-        return self._table.html()
 
     def to_frame(self) -> Any:
         """A pandas DataFrame indexed by radius, with a column for each entry of the decisions."""
-        columns = self._table.columns
+        columns = dict(self._table.columns)
         for variable in self.decisions[0]:
             named = (
                 self._columns if self._columns and variable.shape == (len(self._columns),) else None
@@ -79,7 +65,8 @@ class RadiusPath:
 
     def plot(self, ax: Any = None) -> Any:
         """Draw the risks against the radius. Returns the matplotlib axes."""
-        return plots.curves(ax, self.radii, self._risks)
+        risks = {name: each for name, each in self._table.columns.items() if name != "value"}
+        return plots.curves(ax, self.radii, risks)
 
 
 def radius_path(
@@ -94,26 +81,33 @@ def radius_path(
     solve_options: Mapping[str, Any] | None = None,
 ) -> RadiusPath:
     """Solve at each radius, starting from the one before. The options are :func:`compare`'s."""
-    robust_risk, sizes = chosen_risk(problem, risk), read_sizes(radii, "radii")
+    chosen, sizes = chosen_risk(problem, risk), read_sizes(radii, "radii")
     if not len(sizes):
         raise InvalidInputError("radii is empty.")
-    unseen, order = read_test(robust_risk.ball, test, test_y), np.argsort(sizes, kind="stable")
+    unseen, order = read_test(chosen.ball, test, test_y), np.argsort(sizes, kind="stable")
     jobs = [
-        (Replica.of(problem, robust_risk, solve_options, test=unseen), chain)
+        (Replica.of(problem, chosen, solve_options, test=unseen), chain)
         for chain in np.array_split(sizes[order], -(-len(sizes) // _CHAIN))
     ]
     with workers("radius_path", n_jobs, progress, total=len(jobs)) as pool:
         ascending = [pair for chain in pool.map(_chain, jobs) for pair in chain]
     fits, tests = zip(*(ascending[k] for k in order.argsort()), strict=True)
     warn_if_inaccurate(fits)
+    columns = {
+        "value": np.array([fit.value for fit in fits]),
+        "robust risk": np.array([fit.robust for fit in fits]),
+        "empirical risk": np.array([fit.empirical for fit in fits]),
+    } | ({"test risk": np.array(tests)} if unseen else {})
     return RadiusPath(
         radii=sizes,
-        values=np.array([fit.value for fit in fits]),
+        values=columns["value"],
         decisions=[fit.decision(problem) for fit in fits],
-        robust_risks=np.array([fit.robust for fit in fits]),
-        empirical_risks=np.array([fit.empirical for fit in fits]),
-        test_risks=np.array(tests) if unseen else None,
-        _columns=robust_risk.ball._samples.columns,
+        robust_risks=columns["robust risk"],
+        empirical_risks=columns["empirical risk"],
+        test_risks=columns.get("test risk"),
+        proven=np.array([fit.proven for fit in fits]),
+        _columns=chosen.ball._samples.columns,
+        _table=Table("Radius path", "radius", list(sizes), columns, caveats(fits)),
     )
 
 
@@ -121,8 +115,8 @@ def _chain(replica: Replica, radii: Array) -> list[tuple[Fit, float]]:
     results: list[tuple[Fit, float]] = []
     for radius in radii:
         fit, test = replica.fit(radius, results[-1][0] if results else None), np.nan
-        if replica.tested and fit.values is not None:
-            model = replica.tested.read().condensed
+        if replica.test_risk and fit.values is not None:
+            model = replica.test_risk.read().condensed
             test = model.empirical(model.decisions.value())
         results.append((fit, test))
     return results

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, field
 from html import escape
 from typing import Any
 
@@ -13,14 +14,15 @@ from wdro_cvx._backend.numerics import Array
 @dataclass(frozen=True, eq=False)
 class Table:
     title: str
-    corner: str
+    index_name: str
     index: list[Any]
     columns: dict[str, Array]
+    notes: Sequence[str] = ()  # lines under the table
 
     def _cells(self) -> list[list[str]]:
         rows = zip(self.index, *self.columns.values(), strict=True)
         body = [[cell if isinstance(cell, str) else f"{cell:.6g}" for cell in row] for row in rows]
-        return [[self.corner, *self.columns], *body]
+        return [[self.index_name, *self.columns], *body]
 
     def text(self) -> str:
         cells = self._cells()
@@ -28,7 +30,7 @@ class Table:
         lines = [
             "  ".join([label.ljust(first), *map(str.rjust, rest, widths)]) for label, *rest in cells
         ]
-        return "\n".join([self.title, *lines])
+        return "\n".join([self.title, *lines, *self.notes])
 
     def html(self) -> str:
         rows = (
@@ -37,8 +39,23 @@ class Table:
             for tag in ["td" if k else "th"]
         )
         body = "".join(f"<tr>{row}</tr>" for row in rows)
-        return f"<table><caption>{escape(self.title)}</caption>{body}</table>"
+        notes = "".join(f"<p>{escape(note)}</p>" for note in self.notes)
+        return f"<table><caption>{escape(self.title)}</caption>{body}</table>{notes}"
 
     def frame(self) -> Any:
         pandas = require("pandas")
-        return pandas.DataFrame(self.columns, pandas.Index(self.index, name=self.corner or None))
+        index = pandas.Index(self.index, name=self.index_name or None)
+        return pandas.DataFrame(self.columns, index)
+
+
+@dataclass(frozen=True, eq=False, kw_only=True, repr=False)
+class Tabulated:
+    """A result that prints as its table."""
+
+    _table: Table = field(repr=False)
+
+    def __repr__(self) -> str:
+        return self._table.text()
+
+    def _repr_html_(self) -> str:
+        return self._table.html()

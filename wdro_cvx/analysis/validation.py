@@ -10,7 +10,8 @@ import numpy as np
 from scipy import stats
 
 from wdro_cvx._backend.numerics import Array, ratio
-from wdro_cvx.analysis.refits import Fit, Replica, Workers
+from wdro_cvx.analysis.parallel import Workers
+from wdro_cvx.analysis.refits import Fit, Replica
 from wdro_cvx.modeling.robust_risk import RobustRisk
 from wdro_cvx.problem import Problem
 
@@ -30,8 +31,12 @@ class HeldOut:
     count: float  # of equally weighted samples that would be as informative
     tail: float | None = None  # the share of them that a CVaR counts
 
-    def ceiling(self, confidence: float) -> float:
-        """A one-sided confidence limit, with the first Edgeworth correction for skewness."""
+    def upper_limit(self, confidence: float) -> float:
+        """mean + inflation·(t + γ₊(2z² + 1)/6√n)·error, for Student's t and the normal z.
+
+        The term in the skewness γ is the Edgeworth correction of a studentised mean (Hall 1992,
+        The Bootstrap and Edgeworth Expansion, section 2.6).
+        """
         inflation, freedom = _INFLATION, max(self.count - 1, 1)
         if self.tail:
             inflation, freedom = _TAIL_INFLATION, max(self.count * self.tail * _TAIL_FREEDOM, 2)
@@ -46,23 +51,21 @@ class Validation:
     def __init__(
         self,
         problem: Problem,
-        robust_risk: RobustRisk,
+        risk: RobustRisk,
         folds: list[tuple[Array, Array]],
         options: Mapping[str, Any] | None,
         pool: Workers,
     ) -> None:
-        self._samples = samples = robust_risk.ball._samples
-        self._model, self._pool = robust_risk.read(0.0).model, pool
+        self._samples = samples = risk.ball._samples
+        self._model, self._pool = risk.read(0.0).model, pool
         self._tested = [test for _, test in folds]
-        self._replicas = [Replica.of(problem, robust_risk, options)] + [
-            Replica.of(problem, robust_risk, options, rows=train, test=samples.take(test))
+        self._replicas = [Replica.of(problem, risk, options)] + [
+            Replica.of(problem, risk, options, rows=train, test=samples.take(test))
             for train, test in folds
         ]
         self._starts: list[Fit | None] = [None] * len(self._replicas)
         self.fits: list[Fit] = []
-        spread = (
-            robust_risk.ball._transport.spread(samples.points) or robust_risk.ball.radius or 1.0
-        )
+        spread = risk.ball._transport.spread(samples.points) or risk.ball.radius or 1.0
         self.first_guess = spread / np.sqrt(np.count_nonzero(samples.weights))
 
     def _run(self, radius: float, count: int) -> list[tuple[Fit, Array]]:
@@ -101,7 +104,7 @@ class Validation:
 
 def _fit_and_test(replica: Replica, radius: float, start: Fit | None) -> tuple[Fit, Array]:
     fit = replica.fit(radius, start)
-    if fit.values is None or not replica.tested:
+    if fit.values is None or not replica.test_risk:
         return fit, np.empty(0)
-    model = replica.tested.read().model
+    model = replica.test_risk.read().model
     return fit, model.losses(model.decisions.value())[model.rows.argsort()]
