@@ -15,7 +15,6 @@ from wdro_cvx._backend.cvxpy_internals import set_value
 from wdro_cvx._backend.numerics import Array
 from wdro_cvx.ambiguity.samples import Samples
 from wdro_cvx.errors import AccuracyWarning, InvalidInputError, SaturationWarning
-from wdro_cvx.methods.warm_start import WarmStart
 from wdro_cvx.modeling.atom import as_atom
 from wdro_cvx.modeling.robust_risk import RobustRisk
 from wdro_cvx.problem import Problem
@@ -52,7 +51,7 @@ class Fit:
     values: list[Array] | None = None  # of the problem's variables; None if there is no decision
     robust: float = np.nan  # the chosen risk in its ball
     empirical: float = np.nan
-    warm_start: WarmStart | None = None
+    warm_start: Any = None
 
     def decision(self, problem: Problem) -> Decision:
         variables = problem.variables()
@@ -89,7 +88,7 @@ class Replica:
         """Solve, starting from an earlier fit. The copy's variables keep the decision."""
         problem, variables = self.problem, self.problem.variables()
         self.risk.ball.radius = radius
-        problem._memory = {"start": start.warm_start} if start and start.warm_start else {}
+        problem._warm_start = start and start.warm_start
         for variable, earlier in zip(variables, (start and start.values) or [], strict=False):
             set_value(variable, earlier)
         with warnings.catch_warnings():
@@ -106,7 +105,7 @@ class Replica:
             values=[_dense_value(variable) for variable in variables],
             robust=problem._robust[id(self.risk)],
             empirical=recognized.condensed.empirical(recognized.model.decisions.value()),
-            warm_start=problem._memory.get("start"),
+            warm_start=problem._warm_start,
         )
 
 
