@@ -133,7 +133,7 @@ def test_labelled_arguments_are_aligned_by_name():
         ({"samples": []}, "samples is empty"),
         ({"samples": [[1, 2], [3]]}, "rectangular"),
         ({"samples": TABLE + 0j}, "complex"),
-        ({"samples": np.zeros((2, 2, 2))}, "shape"),
+        ({"samples": np.zeros((2, 2, 2, 2))}, "shape"),
         ({"samples": FRAME.reset_index(names="day")}, "column 'day' holds dates"),
         ({"samples": FRAME.assign(name="x")}, "column 'name' holds"),
         ({"samples": "returns.csv"}, "samples holds text"),

@@ -3,19 +3,22 @@
 from __future__ import annotations
 
 import copy
+from contextlib import suppress
 from dataclasses import replace
 from typing import Any
+from weakref import WeakValueDictionary
 
 import numpy as np
 
 from wdro_cvx._backend.numerics import Array
-from wdro_cvx.ambiguity.draws import Draw, draw
+from wdro_cvx.ambiguity.draws import Draw
 from wdro_cvx.ambiguity.inputs import order_by_name, read_array, read_number, row_names
-from wdro_cvx.ambiguity.regions import BoxRegion
 from wdro_cvx.ambiguity.samples import Samples, read_samples
-from wdro_cvx.ambiguity.supports import Support, check_inside
+from wdro_cvx.ambiguity.supports import Support, check_inside, read_region
 from wdro_cvx.ambiguity.transport import DUAL_NORM, Transport
 from wdro_cvx.errors import InvalidInputError
+
+_MAX_DECADES = 250  # of radius ** p, which leaves floating point room for a factor
 
 
 class WassersteinBall:
@@ -25,13 +28,14 @@ class WassersteinBall:
     E[cost_scale·‖u‖ᵖ + flip_cost·1{label flipped}] ≤ radiusᵖ. For p = inf the limit holds
     sample by sample: ‖u‖ + flip_cost·1{label flipped} ≤ radius.
 
-    :param samples: An (n, d) array or data frame; shape (n,) makes ``xi`` a scalar. Copied.
+    :param samples: An (n, d) array or data frame. Shape (n,) makes ``xi`` a scalar, and shape
+        (n, T, d) a matrix, whose norm is that of its entries as one vector. Copied.
     :param radius: At least 0; 0 is empirical risk minimisation. Can be set between solves.
     :param p: The order of the distance, from 1 to inf.
     :param norm: The ground norm: 1, 2 or inf.
     :param support: A :class:`Box`, :class:`Polytope` or :class:`Ellipsoid` around the samples.
     :param weights: One non-negative weight per sample; they are normalised.
-    :param scale: A unit per coordinate (0 pins it), or a matrix with d rows.
+    :param scale: A unit per coordinate (0 pins it), or a matrix with one row per coordinate.
     :param y: A label or target per sample, (n,) or (n, k). It travels with its sample.
     :param flip_cost: The price of flipping a ±1 label.
     :param cost_scale: A factor on ‖u‖ᵖ; no effect for p = inf.
@@ -40,13 +44,12 @@ class WassersteinBall:
     # Slots make a misspelt `ball.raduis = 0.1` an error, not a solve at the old radius.
     __slots__ = (
         "_cost_scale",
+        "_draws",
         "_flip_cost",
         "_samples",
         "_scale",
         "_support",
         "_transport",
-        "_xi",
-        "_y",
     )
 
     def __init__(
@@ -72,31 +75,50 @@ class WassersteinBall:
         self._samples = read_samples(samples, weights, y)
         self._scale = _read_scale(scale, self._samples)
         self._support = support
+        region = read_region(support, self._samples.shape or (1,), self._samples.columns)
         steps = self._scale / self._cost_scale ** (1 / p)
-        self._transport = Transport(p, norm, 0.0, steps, _read_region(support, self._samples))
+        self._transport = Transport(p, norm, 0.0, steps, region)
         self.radius = radius
         self._check(self._samples, "samples", "y")
+        # A draw holds its ball. Holding it in turn would keep the samples until Python next
+        # looks for cycles, and a draw that no expression uses can as well be made again.
+        self._draws: WeakValueDictionary[str, Draw] = WeakValueDictionary()
 
-        points, labels = self._samples.points, self._samples.labels
-        lower, upper = self._transport.hull
-        shape = () if self._samples.is_scalar else points.shape[1:]
-        self._xi = draw(shape, "xi", lower.min(), upper.max())
-        self._y = None
-        if labels is not None:
-            extremes = (-1, 1) if self._flip_cost < np.inf else (labels.min(), labels.max())
-            self._y = draw(labels.shape[1:], "y", *extremes)
+    def update(self, samples: Any, *, y: Any = None, weights: Any = None) -> None:
+        """Replace the data, for every risk and problem written with this ball.
+
+        The columns stay, and a data frame's are matched by name; the number of rows may change.
+        The next solve reuses what it knows of the loss, and starts from the last one. If the new
+        data is refused, the ball keeps the old.
+
+        :param y: Needed if the ball has labels.
+        :param weights: Equal if left out, whatever they were before.
+        """
+        self._samples = self._read(samples, y, weights)
 
     @property
     def xi(self) -> Draw:
-        """The cvxpy leaf that stands for one draw."""
-        return self._xi
+        """The cvxpy leaf that stands for one draw. ``xi["name"]`` picks a data frame's column."""
+        if (draw := self._draws.get("xi")) is None:
+            samples, (lower, upper) = self._samples, self._transport.hull
+            draw = Draw.of(self, "xi", samples.shape, samples.columns, lower.min(), upper.max())
+            self._draws["xi"] = draw
+        return draw
 
     @property
     def y(self) -> Draw:
         """The cvxpy leaf that stands for that draw's label."""
-        if self._y is None:
+        if (labels := self._samples.labels) is None:
             raise InvalidInputError("This ball has no labels: pass y= to WassersteinBall.")
-        return self._y
+        if (draw := self._draws.get("y")) is None:
+            extremes = (-1, 1) if self._flip_cost < np.inf else (labels.min(), labels.max())
+            draw = Draw.of(self, "y", labels.shape[1:], self._samples.label_columns, *extremes)
+            self._draws["y"] = draw
+        return draw
+
+    @property
+    def _y(self) -> Draw | None:
+        return None if self._samples.labels is None else self.y
 
     @property
     def radius(self) -> float:
@@ -106,7 +128,7 @@ class WassersteinBall:
     @radius.setter
     def radius(self, radius: float) -> None:
         radius = read_number(radius, "radius")
-        if radius and self.p < np.inf and abs(self.p * np.log10(radius)) > 250:
+        if radius and self.p < np.inf and abs(self.p * np.log10(radius)) > _MAX_DECADES:
             raise InvalidInputError(
                 f"radius ** p ({radius:g} ** {self.p:g}) is beyond floating point. Use p=inf for "
                 "a very high order, or change the units with scale."
@@ -116,8 +138,7 @@ class WassersteinBall:
     @property
     def samples(self) -> Array:
         """The samples, read-only."""
-        points = self._samples.points
-        return points[:, 0] if self._samples.is_scalar else points
+        return self._samples.points.reshape(-1, *self._samples.shape)
 
     @property
     def weights(self) -> Array:
@@ -150,12 +171,30 @@ class WassersteinBall:
 
     def __repr__(self) -> str:
         count, size = self._samples.points.shape
+        shape = self._samples.shape
         support = "" if self._support is None else f", support={type(self._support).__name__}"
         flips = f", flip_cost={self._flip_cost:g}" if self._flip_cost < np.inf else ""
         return (
-            f"WassersteinBall(n={count}, d={size}, radius={self.radius:g}, p={self.p:g}, "
-            f"norm={self.norm:g}{support}{flips})"
+            f"WassersteinBall(n={count}, d={shape if len(shape) > 1 else size}, "
+            f"radius={self.radius:g}, p={self.p:g}, norm={self.norm:g}{support}{flips})"
         )
+
+    def __getstate__(self) -> dict[str, Any]:
+        state = {name: getattr(self, name) for name in WassersteinBall.__slots__}
+        return state | getattr(self, "__dict__", {}) | {"_draws": dict(self._draws)}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        for name, value in state.items():
+            setattr(self, name, WeakValueDictionary(value) if name == "_draws" else value)
+
+    def _read(
+        self, samples: Any, y: Any, weights: Any, *, name: str = "samples", y_name: str = "y"
+    ) -> Samples:
+        """Other data, lined up with this ball's and fit to be its centre."""
+        given = read_samples(samples, weights, y, name=name, y_name=y_name)
+        given = given.like(self._samples, name, y_name)
+        self._check(given, name, y_name)
+        return given
 
     def _around(self, samples: Samples, radius: float) -> WassersteinBall:
         """A ball with the same leaves and cost, so that losses written for this one fit it."""
@@ -182,11 +221,13 @@ class WassersteinBall:
 def _read_scale(value: Any, samples: Samples) -> Array:
     size = samples.points.shape[1]
     scale = read_array(1.0 if value is None else value, "scale")
-    scale = np.broadcast_to(scale, size) if scale.ndim == 0 else scale
+    with suppress(ValueError):  # otherwise it is a matrix, or is refused
+        if scale.ndim == 0 or len(samples.shape) == 2:
+            scale = np.broadcast_to(scale, samples.shape or 1).ravel()
     if scale.ndim > 2 or len(scale) != size or scale.size == 0:
         raise InvalidInputError(
-            f"scale must be a number, a vector of length {size} or a matrix with {size} rows, "
-            f"not shape {scale.shape}."
+            f"scale must be a number, an array of a draw's shape {samples.shape or (1,)} or a "
+            f"matrix with {size} rows, not shape {scale.shape}."
         )
     scale = scale[order_by_name(row_names(value), samples.columns, "scale")]
     if scale.ndim == 1 and scale.min() < 0:
@@ -195,15 +236,3 @@ def _read_scale(value: Any, samples: Samples) -> Array:
         scale = np.abs(np.diag(scale))  # the compact programs need to see that it is diagonal
     scale.flags.writeable = False
     return scale
-
-
-def _read_region(support: Any, samples: Samples) -> Any:
-    if support is None:
-        return None
-    if not isinstance(support, Support):
-        raise InvalidInputError(
-            f"support must be a wd.Box, wd.Polytope or wd.Ellipsoid, not {support!r}."
-        )
-    region = support._region(samples.points.shape[1], samples.columns)
-    everything = isinstance(region, BoxRegion) and np.isinf([region.lower, region.upper]).all()
-    return None if everything else region

@@ -1,4 +1,4 @@
-"""Recognized users' numbers: every array, frame and scalar enters through here."""
+"""Reading users' numbers: every array, frame and scalar enters through here."""
 
 import numbers
 from collections.abc import Hashable, Sequence
@@ -13,7 +13,7 @@ from wdro_cvx.errors import InvalidInputError
 
 Names = tuple[Hashable, ...] | None
 
-MAX_DENSE_ENTRIES = 500_000_000
+MAX_DENSE_ENTRIES = 500_000_000  # 4 GB of floats
 
 
 def column_names(value: Any) -> Names:
@@ -26,7 +26,9 @@ def row_names(value: Any) -> Sequence[Hashable] | None:
 
 
 def locate(place: Sequence[int], columns: Names = None) -> str:
-    """Words for a position in a vector or a matrix."""
+    """Words for a position in an array."""
+    if len(place) > 2:
+        return f" at row {place[0]}, entry {tuple(map(int, place[1:]))}"
     if len(place) < 2:
         return f" at row {place[0]}" if len(place) else ""
     return f" at row {place[0]}, column {columns[place[1]] if columns else int(place[1])!r}"

@@ -2,49 +2,90 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 
 from wdro_cvx._backend.numerics import Array
-from wdro_cvx.ambiguity.inputs import Names, column_names, read_array
+from wdro_cvx.ambiguity.inputs import Names, column_names, order_by_name, read_array, row_names
 from wdro_cvx.errors import InvalidInputError
 
 
 @dataclass(frozen=True, eq=False)
 class Samples:
-    points: Array  # (n, d)
+    """Checked data. It never changes, so whatever is derived from it can be kept by identity."""
+
+    points: Array  # one flattened draw in each row, in C order
     weights: Array  # sums to 1
     labels: Array | None  # (n,) or (n, k)
-    is_scalar: bool
+    shape: tuple[int, ...]  # of one draw: (), (d,) or (T, d)
     columns: Names
+    label_columns: Names = None
+    index: Any = None  # pandas' names for the rows
+
+    @property
+    def is_scalar(self) -> bool:
+        return not self.shape
 
     def take(self, rows: Array) -> Samples:
         weights = self.weights[rows]
         if not weights.any():
             raise InvalidInputError("weights is zero on every row of a subset of the samples.")
-        labels = None if self.labels is None else self.labels[rows]
-        return Samples(
-            self.points[rows], weights / weights.sum(), labels, self.is_scalar, self.columns
+        return replace(
+            self,
+            points=self.points[rows],
+            weights=weights / weights.sum(),
+            labels=None if self.labels is None else self.labels[rows],
+            index=None if self.index is None else self.index[rows],
         )
+
+    def like(self, other: Samples, name: str, y_name: str) -> Samples:
+        """These rows with the other's columns, matched by name where both have names."""
+        points = self.points[:, order_by_name(self.columns, other.columns, name)]
+        if max(len(self.shape), len(other.shape)) > 1 and self.shape != other.shape:
+            raise InvalidInputError(
+                f"{name} has draws of shape {self.shape}, but the ball's have shape {other.shape}."
+            )
+        if points.shape[1] != other.points.shape[1]:
+            raise InvalidInputError(
+                f"{name} has {points.shape[1]} columns, but the ball has {other.points.shape[1]}."
+            )
+        labels, known = self.labels, other.labels
+        if (labels is None) != (known is None):
+            fault = "is needed, since the ball has y" if labels is None else "needs a ball with y"
+            raise InvalidInputError(f"{y_name} {fault}.")
+        if labels is not None and known is not None:
+            if labels.shape[1:] != known.shape[1:]:
+                raise InvalidInputError(
+                    f"{y_name} has shape {labels.shape}, but the ball's y has shape {known.shape}."
+                )
+            labels = labels[..., order_by_name(self.label_columns, other.label_columns, y_name)]
+        points = np.ascontiguousarray(points)
+        points.flags.writeable = False
+        return replace(other, points=points, weights=self.weights, labels=labels, index=self.index)
 
 
 def read_samples(
     samples: Any, weights: Any, y: Any, *, name: str = "samples", y_name: str = "y"
 ) -> Samples:
     points = read_array(samples, name)
-    if points.ndim not in {1, 2}:
-        raise InvalidInputError(f"{name} must have shape (n, d) or (n,), not {points.shape}.")
+    if points.ndim not in {1, 2, 3}:
+        raise InvalidInputError(
+            f"{name} must have shape (n,), (n, d) or (n, T, d), not {points.shape}."
+        )
     if points.size == 0:
         raise InvalidInputError(f"{name} is empty: its shape is {points.shape}.")
     count = len(points)
+    labels = None if y is None else _per_sample(y, y_name, count)
     return Samples(
         points.reshape(count, -1),
         _normalised(read_weights(weights, count)),
-        None if y is None else _per_sample(y, y_name, count),
-        points.ndim == 1,
+        labels,
+        points.shape[1:],
         column_names(samples),
+        column_names(y) if labels is not None and labels.ndim == 2 else None,
+        row_names(samples),
     )
 
 

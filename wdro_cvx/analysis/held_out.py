@@ -34,7 +34,7 @@ def read_test(ball: WassersteinBall, test: Any, test_y: Any) -> Samples | None:
     new, old = given.labels, own.labels
     if new is not None and old is not None and new.shape[1:] != old.shape[1:]:
         raise InvalidInputError(f"test_y has shape {new.shape}, but y has shape {old.shape}.")
-    given = replace(given, points=points, columns=own.columns, is_scalar=own.is_scalar)
+    given = replace(given, points=points, columns=own.columns, shape=own.shape)
     ball._check(given, "test", "test_y")
     return given
 

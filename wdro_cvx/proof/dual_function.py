@@ -1,8 +1,21 @@
-"""The best way to move all the mass at one multiplier λ, and the dual bound that it gives."""
+"""The dual function of a worst-case risk, and the transport plan that attains it at one λ.
+
+For an expectation (Gao and Kleywegt 2023, theorem 1; Blanchet and Murthy 2019),
+
+    sup over the ball of E[f] = min over λ ≥ 0 of D(λ),    D(λ) = λρᵖ + Σᵢ wᵢ φᵢ(λ),
+
+where φᵢ is sample i's inner supremum. Every λ gives an upper bound. The points that attain the φᵢ
+form a transport plan, and ρᵖ less its cost is a subgradient of D.
+
+A branch a·f + b of a risk measure has the inner supremum a·φᵢ(λ/a) + b, and the measure then
+minimises over its thresholds. A label that may flip makes φᵢ the larger of two suprema.
+"""
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from itertools import accumulate, pairwise
 
 import numpy as np
 
@@ -14,7 +27,7 @@ from wdro_cvx.proof.oracle import InnerMaxima, MakeOracle, Oracle
 
 @dataclass(frozen=True, eq=False)
 class Option:
-    """One option for a group's mass: keep or flip the label, then move."""
+    """What a group's mass may do: keep or flip the label, then move."""
 
     group: Group
     case: Case
@@ -29,7 +42,7 @@ class Option:
 
 @dataclass(frozen=True, eq=False)
 class Flow:
-    """The mass that takes one option, with its loss counted ``factor`` times."""
+    """The mass that takes one option in one branch, where its loss counts ``factor`` times."""
 
     option: Option
     factor: float
@@ -39,92 +52,125 @@ class Flow:
 
 @dataclass(frozen=True, eq=False)
 class TransportPlan:
+    """Where all the mass goes at one λ. It may cost more than the budget ρᵖ."""
+
     multiplier: float
-    flows: list[Flow]
-    upper: float
-    value: float
+    flows: list[Flow]  # in the same order at every λ
+    upper: float  # at least D(λ), if proven
+    value: float  # the risk after the moves
     cost: float
-    magnitude: float
+    magnitude: float  # ``value`` with every loss taken as positive
     proven: bool
 
     def dual(self, budget: float) -> float:
-        """The dual function by the moves found; ``upper`` adds what may have been missed."""
+        """The Lagrangian of this plan, which is at most D(λ) and tangent to it if it is best."""
         return self.value + self.multiplier * (budget - self.cost)
 
 
 class DualFunction:
+    """D(λ) at fixed decisions v."""
+
     def __init__(self, model: Model, v: Array, make: MakeOracle) -> None:
         self.model, self.v = model, v
-        self.routes = [
+        self.options = [
             [
-                Option(group, case, t, make(case, v, group.data, t))
-                for case, t in model.options(group)
+                Option(group, case, transport, make(case, v, group.data, transport))
+                for case, transport in model.options(group)
             ]
             for group in model.groups
         ]
-        self.factors = [factor for factor, _ in model.measure.branches]
-        oracles = [option.oracle for routes in self.routes for option in routes]
+        self.factors = [branch.factor for branch in model.measure.branches]
+        oracles = [option.oracle for options in self.options for option in options]
         self.growth_rate = self.factors[-1] * max(each.growth_rate for each in oracles)
         self.slope_norm = max(each.slope_norm for each in oracles)
+        ends = accumulate((len(group.data) for group in model.groups), initial=0)
+        self._rows = [slice(*pair) for pair in pairwise(ends)]
 
     def plan(self, multiplier: float) -> TransportPlan:
-        """The dual function at this multiplier, and the transport that attains it."""
-        budget, weights = self.model.transport.budget, self.model.weights
-        offers = [[self._offers(each, f, multiplier) for each in self.routes] for f in self.factors]
-        bounds = [np.concatenate([offer.bound for offer in branch]) for branch in offers]
-        masses = self.model.measure.split(bounds, weights)
-        ends = np.cumsum([len(group.data) for group in self.model.groups])[:-1]
+        """D(λ), and the transport that attains it."""
+        return self._plan(multiplier, lambda each, a: each.oracle.maximise(multiplier / a))
+
+    def identity_plan(self, multiplier: float) -> TransportPlan:
+        """The plan that moves nothing. It is within any budget, and bounds nothing above."""
+
+        def stay(option: Option, factor: float) -> InnerMaxima:
+            loss = option.group.cases[0].evaluator.at(self.v).values(option.group.data)
+            return InnerMaxima.staying(loss, option.transport.rank)  # so no flip pays either
+
+        return replace(self._plan(multiplier, stay), upper=np.inf)
+
+    def _plan(
+        self, multiplier: float, maximise: Callable[[Option, float], InnerMaxima]
+    ) -> TransportPlan:
+        branches = [
+            [_BranchMaxima.of(options, factor, multiplier, maximise) for options in self.options]
+            for factor in self.factors
+        ]
+        values = [np.concatenate([group.bound for group in branch]) for branch in branches]
+        is_bounded = all(np.isfinite(each.sum()) for each in values)
+        if not is_bounded:  # the moves found still make a plan
+            values = [np.concatenate([group.found for group in branch]) for branch in branches]
+        with np.errstate(invalid="ignore", over="ignore"):
+            masses, bound = self.model.measure.split(values, self.model.weights)
         flows = [
             flow
-            for branch, mass in zip(offers, masses, strict=True)
-            for offer, part in zip(branch, np.split(mass, ends), strict=True)
-            for flow in offer.flows(part)
+            for branch, mass in zip(branches, masses, strict=True)
+            for group, rows in zip(branch, self._rows, strict=True)
+            for flow in group.flows(mass[rows])
         ]
-        upper = np.inf
-        if all(np.isfinite(bound.sum()) for bound in bounds):
-            upper = multiplier * budget + sum(m @ b for m, b in zip(masses, bounds, strict=True))
         return TransportPlan(
             multiplier,
             flows,
-            float(upper),
-            float(sum(p.factor * (p.mass @ p.moves.loss) for p in flows)),
-            float(sum(p.mass @ p.moves.cost + p.option.flip_cost * p.mass.sum() for p in flows)),
-            float(sum(p.factor * (p.mass @ np.abs(p.moves.loss)) for p in flows)),
-            all(moves.proven for branch in offers for offer in branch for moves in offer.moves),
-        )
-
-    def _offers(self, routes: list[Option], factor: float, multiplier: float) -> _Offers:
-        if factor == 0:
-            stay = InnerMaxima.staying(
-                np.zeros(len(routes[0].group.data)), routes[0].transport.rank
-            )
-            return _Offers(routes[:1], factor, multiplier, [stay])
-        return _Offers(
-            routes, factor, multiplier, [r.oracle.maximise(multiplier / factor) for r in routes]
+            upper=float(multiplier * self.model.transport.budget + bound) if is_bounded else np.inf,
+            value=float(sum(f.factor * (f.mass @ f.moves.loss) for f in flows)),
+            cost=float(
+                sum(f.mass @ f.moves.cost + f.option.flip_cost * f.mass.sum() for f in flows)
+            ),
+            magnitude=float(sum(f.factor * (f.mass @ np.abs(f.moves.loss)) for f in flows)),
+            proven=all(flow.moves.proven for flow in flows),
         )
 
 
 @dataclass(frozen=True, eq=False)
-class _Offers:
-    """What each option offers one group, in one branch of the risk."""
+class _BranchMaxima:
+    """The inner maxima of one group in one branch of the risk measure, under each option."""
 
-    routes: list[Option]
     factor: float
     multiplier: float
-    moves: list[InnerMaxima]
+    by_option: list[tuple[Option, InnerMaxima]]
+
+    @staticmethod
+    def of(
+        options: list[Option],
+        factor: float,
+        multiplier: float,
+        maximise: Callable[[Option, float], InnerMaxima],
+    ) -> _BranchMaxima:
+        if factor:
+            pairs = [(option, maximise(option, factor)) for option in options]
+        else:  # this branch ignores the loss
+            zeros = np.zeros(len(options[0].group.data))
+            pairs = [(options[0], InnerMaxima.staying(zeros, options[0].transport.rank))]
+        return _BranchMaxima(factor, multiplier, pairs)
 
     @property
     def bound(self) -> Array:
-        pairs = zip(self.routes, self.moves, strict=True)
         return np.maximum.reduce(
-            [self.factor * m.bound - self.multiplier * r.flip_cost for r, m in pairs]
+            [self.factor * m.bound - self.multiplier * o.flip_cost for o, m in self.by_option]
         )
 
+    @property
+    def found(self) -> Array:
+        return np.maximum.reduce(self._net_losses())
+
+    def _net_losses(self) -> list[Array]:
+        pairs = self.by_option
+        return [self.factor * m.loss - self.multiplier * (m.cost + o.flip_cost) for o, m in pairs]
+
     def flows(self, mass: Array) -> list[Flow]:
-        if len(self.routes) == 1:
-            return [Flow(self.routes[0], self.factor, self.moves[0], mass)]
-        pairs = list(zip(self.routes, self.moves, strict=True))
-        best = np.argmax(
-            [self.factor * m.loss - self.multiplier * (m.cost + r.flip_cost) for r, m in pairs], 0
-        )
-        return [Flow(r, self.factor, m, mass * (best == k)) for k, (r, m) in enumerate(pairs)]
+        """Each row's mass takes the option with the best move."""
+        best = np.argmax(self._net_losses(), axis=0) if len(self.by_option) > 1 else None
+        return [
+            Flow(option, self.factor, moves, mass if best is None else mass * (best == k))
+            for k, (option, moves) in enumerate(self.by_option)
+        ]

@@ -1,4 +1,4 @@
-"""A risk as numbers: everything the layers below the modelling interface work from."""
+"""A worst-case risk as numbers: the samples, the loss, the transport cost and the risk measure."""
 
 from __future__ import annotations
 
@@ -13,6 +13,9 @@ from wdro_cvx.ambiguity.transport import Transport
 from wdro_cvx.losses.decisions import Decisions
 from wdro_cvx.losses.evaluators import Evaluator
 from wdro_cvx.risks.measure import RiskMeasure
+
+_LEAST_ROWS = 20  # of each group in a subsample, so that a rare label is still seen
+_PROBED_ROWS = 100
 
 
 @dataclass(frozen=True, eq=False)
@@ -40,18 +43,23 @@ class Group:
         return Group(self.rows[rows], self.data[rows], weights * (mass / weights.sum()), self.cases)
 
     def condensed(self) -> Group:
-        """A few points with the same mass, mean and covariance: all that a quadratic sees."""
+        """Points with the same mass, mean and covariance, which is all that a quadratic sees.
+
+        They are mean ± √r·(each column of F), for a covariance FFᵀ of rank r.
+        """
         if len(self.data) <= 2 * self.data.shape[1]:
             return self
         mean, factor = moments(self.data, self.weights)
-        arms = np.sqrt(factor.shape[1]) * factor.T
-        data = mean + np.vstack([arms, -arms]) if len(arms) else mean[None]
+        offsets = np.sqrt(factor.shape[1]) * factor.T
+        data = mean + np.vstack([offsets, -offsets]) if len(offsets) else mean[None]
         weights = np.full(len(data), self.weights.sum() / len(data))
         return Group(np.arange(len(data)), data, weights, self.cases)
 
 
 @dataclass(frozen=True, eq=False)
 class Model:
+    """sup over the ball of measure(loss(v, ξ)), as a function of the decision vector v."""
+
     decisions: Decisions
     groups: tuple[Group, ...]
     transport: Transport
@@ -92,7 +100,7 @@ class Model:
         rng, groups = np.random.default_rng(0), []
         for group in self.groups:
             size = len(group.data)
-            wanted = min(size, max(count * size // self.count, 20))
+            wanted = min(size, max(count * size // self.count, _LEAST_ROWS))
             rows = np.sort(rng.choice(size, wanted, replace=False))
             groups.append(group.take(rows, group.weights.sum()))
         return replace(self, groups=tuple(groups))
@@ -102,10 +110,20 @@ class Model:
         return np.concatenate([g.cases[0].evaluator.at(v).values(g.data) for g in self.groups])
 
     def probe(self, v: Array) -> Array:
-        """A decision at which to learn the loss's size: v, unless v is 0 and so is the loss."""
-        if np.abs(v[1:]).max(initial=0) > 1e-6 or self.subsample(100).losses(v.round()).any():
+        """A decision at which the loss has a size: v, unless the loss is 0 on the samples there.
+
+        A loss that vanishes at v = 0 has no unit of its own. Each entry is then chosen to change
+        it by about 1, which is free of the units of the data and of each variable. So this suits
+        the shape of a first step, and must not set a tolerance.
+        """
+        few = self.subsample(_PROBED_ROWS)
+        if v[1:].any() or few.losses(v).any():
             return v
-        return np.clip(np.cos(np.arange(len(v))) / 2 + 0.5, *self.decisions.limits())
+        parts = (g.cases[0].evaluator.decision_gradients(v, g.data)[1] for g in few.groups)
+        rates = np.nan_to_num(np.abs(np.vstack(list(parts))).mean(axis=0), posinf=0)
+        generic = np.cos(np.arange(len(v))) / 2 + 0.5  # unequal, so that entries do not cancel
+        return np.clip(generic / np.where(rates > 0, rates, 1), *self.decisions.limits())
 
     def empirical(self, v: Array) -> float:
+        """The risk at radius 0."""
         return self.measure.value(self.losses(v), self.weights)

@@ -1,4 +1,8 @@
-"""What passes between an inner oracle, the search in λ, and their callers."""
+"""What the search in λ asks of a family: the inner suprema of the dual.
+
+For each sample ξ, that is φ(λ) = sup over ζ in the support of f(ζ) − λ·c(ξ, ζ). A move is given
+as a shift u, with ζ = ξ + scale·u and c = ‖u‖ᵖ. For p = inf, c is 0 and ‖u‖ ≤ radius.
+"""
 
 from __future__ import annotations
 
@@ -15,32 +19,37 @@ from wdro_cvx.proof.model import Case
 
 @dataclass(frozen=True, eq=False)
 class InnerMaxima:
-    """Each row's best move at one multiplier of transport."""
+    """For each row at one λ: a bound on φ(λ), and the best point ζ found."""
 
-    bound: Array  # at least the supremum of loss − multiplier·cost, if proven
-    loss: Array  # after the move, which stays in the support
-    cost: Array
-    shifts: Callable[[Array], Array]  # of the given rows; built only when a distribution is wanted
+    bound: Array  # at least φ(λ), if proven
+    loss: Array  # f(ζ), with ζ in the support
+    cost: Array  # c(ξ, ζ)
+    shifts: Callable[[Array], Array]  # of the given rows; built only when they are wanted
     proven: bool = True
 
     @staticmethod
     def staying(loss: Array, rank: int) -> InnerMaxima:
+        """Where no move pays: ζ = ξ."""
         return InnerMaxima(
             loss, loss, np.zeros(len(loss)), lambda rows: np.zeros((len(rows), rank))
         )
 
 
 class Oracle(Protocol):
-    """The inner problems of one group of rows, for one loss at fixed decisions."""
+    """The inner suprema of one group of rows, for one loss at fixed decisions."""
 
-    growth_rate: float  # the least multiplier at which they are bounded
-    slope_norm: (
-        float  # a typical slope of the loss in the shift, for a first guess of the multiplier
-    )
-    attains: bool  # False if far moves only approach the growth_rate, however they look in rounding
+    #: κ = limsup f(ζ)/c(ξ, ζ) as ζ recedes, or 0: below it φ is infinite (Gao and Kleywegt 2023).
+    growth_rate: float
+    #: A typical dual norm of the loss's gradient in the shift, for a first guess of λ.
+    slope_norm: float
+    #: False if far moves only approach the growth rate, even where rounding hides that.
+    attains: bool
 
     def maximise(self, multiplier: float) -> InnerMaxima:
-        """The multiplier is above the growth_rate, and positive unless p = inf."""
+        """λ is above the growth rate, and positive unless p = inf.
+
+        Past its deadline an oracle returns what it has: a looser bound, and any allowed moves.
+        """
 
     def recession_directions(self) -> Array:
         """Directions of shift, (k, rank), along which far moves gain at the growth rate."""

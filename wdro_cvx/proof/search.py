@@ -1,10 +1,16 @@
-"""The search for the multiplier λ at which the best moves just spend the budget."""
+"""Minimising the dual function over λ ≥ κ, the loss's growth rate.
+
+D is convex, and its slope is the budget ρᵖ less the cost of the best plan, which falls as λ rises.
+So the search looks for the λ at which the plan just spends the budget. If even λ = κ leaves some
+unspent, κ is the minimiser: the rest goes on moves to infinity, or is of no use if κ = 0.
+
+scipy's root finders see only the cost, which is a step function wherever D has kinks. The steps
+here also use D's values, and the power law of an affine loss, and mostly need two to five plans.
+"""
 
 from __future__ import annotations
 
-import time
 from collections.abc import Callable
-from dataclasses import dataclass
 from functools import partial
 
 import numpy as np
@@ -12,180 +18,129 @@ import numpy as np
 from wdro_cvx._backend.numerics import Array
 from wdro_cvx.errors import InfiniteRiskError
 from wdro_cvx.proof.bounds import RiskBounds, SearchOptions
+from wdro_cvx.proof.bracket import Bracket
 from wdro_cvx.proof.dual_function import DualFunction, TransportPlan
 from wdro_cvx.proof.model import Model
-from wdro_cvx.proof.oracle import MakeOracle
-from wdro_cvx.proof.worst_case import distribution
+from wdro_cvx.proof.oracle import Oracle
+from wdro_cvx.proof.trial_points import checked
 
-_NEAR = 1e-12  # a multiplier this close above the growth_rate stands for the growth_rate
-_MAX_STEPS = 100
-
-
-def by_oracle(make: MakeOracle) -> Callable[[Model, Array, SearchOptions], RiskBounds]:
-    """The worst case of a family whose inner problems ``make`` solves."""
-    return partial(_worst_case, make=make)
-
-
-def _worst_case(model: Model, v: Array, goal: SearchOptions, *, make: MakeOracle) -> RiskBounds:
-    return search(DualFunction(model, v, make), goal).bounds(goal)
+_ABOVE_GROWTH = 1e-12  # a λ this close above κ, relatively, stands for κ
+_MAX_STEPS = 100  # enough for the bisections among them to reach rounding
+_FIRST_JUMP, _WIDEST_JUMP = 4.0, 4.0**8  # factors on λ − κ, while one side is missing
+_WIDEST_POWER_JUMP = 1e13  # the same near a pole at κ, where the power law holds best
+_OVERSHOOT = 1e-11  # takes an exact step to the far side of the budget, despite rounding
+_WIDE = 16.0  # a bracket whose ends differ by this factor is worth bisecting
+_DEEPEST_CUT = 1e-20  # the least factor on the stand-in for λ = 0, if the loss gives no scale
 
 
-@dataclass(eq=False)
-class Bracket:
-    """The plans tried that are nearest the budget on either side of it."""
+def by_oracle(
+    make: Callable[..., Oracle], *, takes_options: bool = False
+) -> Callable[[Model, Array, SearchOptions], RiskBounds]:
+    """The worst case of a family whose oracle is ``make(case, v, data, transport)``.
 
-    dual: DualFunction
-    best: TransportPlan  # the lowest upper bound
-    over: TransportPlan | None = None
-    under: TransportPlan | None = None
-    at_growth_rate: bool = False  # even the least multiplier leaves budget unspent
-
-    @property
-    def budget(self) -> float:
-        return self.dual.model.transport.budget
-
-    def add(self, plan: TransportPlan) -> None:
-        if plan.cost > self.budget:
-            self.over = plan
-        else:
-            self.under = plan
-        if plan.upper < self.best.upper:
-            self.best = plan
-
-    @property
-    def mixture(self) -> list[tuple[float, TransportPlan]]:
-        """Shares of the plans that together stay within the budget."""
-        if self.under is None:
-            return []
-        if self.over is None:
-            return [(1.0, self.under)]
-        share = (self.budget - self.under.cost) / (self.over.cost - self.under.cost)
-        return [(1 - share, self.under), (share, self.over)]
-
-    @property
-    def spare(self) -> float:
-        """The budget left for moves to infinity, which gain the growth_rate per unit of cost."""
-        return self.budget - self.under.cost if self.under and self.at_growth_rate else 0.0
-
-    @property
-    def lower(self) -> float:
-        mixed = sum(share * plan.value for share, plan in self.mixture) if self.under else -np.inf
-        return mixed + self.spare * self.dual.growth_rate
-
-    def is_closed(self, tol: float) -> bool:
-        """Whether another multiplier could improve on the moves found by more than noise."""
-        if self.under is None:
-            return False
-        plans = [plan for plan in (self.under, self.over) if plan]
-        nearest = min(plans, key=lambda plan: plan.dual(self.budget))
-        noise = 2e-15 * nearest.magnitude
-        if self.over:  # what the inner solver left open, where it did best
-            noise += 0.1 * min(np.nan_to_num(p.upper - p.dual(self.budget)) for p in plans)
-        allowed = 1e-3 * tol * nearest.multiplier * self.budget
-        if self.over is None:
-            return self.at_growth_rate or self.under.cost >= self.budget * (1 - 1e-3 * tol)
-        narrow = self.under.multiplier <= self.over.multiplier * (1 + 1e-14)
-        return narrow or nearest.dual(self.budget) - self.lower <= allowed + noise
-
-    def bounds(self, goal: SearchOptions) -> RiskBounds:
-        best, saturated = self.best, self.at_growth_rate and self.dual.growth_rate == 0
-        magnitude = (self.under or best).magnitude + (self.under or best).multiplier * self.budget
-        slack = goal.tol * max(abs(self.lower), 1e-3 * magnitude) / 10
-        return RiskBounds(
-            self.lower,
-            self.lower if best.upper - self.lower <= 1e-18 * magnitude else best.upper,
-            best.proven,
-            0.0 if saturated else self._multiplier(),
-            saturated,
-            magnitude,
-            partial(distribution, self.dual, self.mixture, self.spare, slack),
-            (self.under or best).cost,
-        )
-
-    def _multiplier(self) -> float:
-        """Where the regulariser is lost in rounding, the costs still tell the multiplier."""
-        if self.under is None or not self.best.proven:
-            return self.best.multiplier
-        if self.over is None:
-            return self.under.multiplier
-        return float(np.clip(self.best.multiplier, self.over.multiplier, self.under.multiplier))
+    An oracle that can run long ``takes_options`` as a last argument, for their deadline.
+    """
+    return partial(_worst_case, make=make, takes_options=takes_options)
 
 
-def search(dual: DualFunction, goal: SearchOptions) -> Bracket:
+def _worst_case(
+    model: Model,
+    v: Array,
+    options: SearchOptions,
+    *,
+    make: Callable[..., Oracle],
+    takes_options: bool,
+) -> RiskBounds:
+    extra = (options,) if takes_options else ()
+    dual = DualFunction(model, v, lambda *arguments: make(*arguments, *extra))
+    bracket = search(dual, options)
+    bounds = bracket.bounds(options)
+    return checked(bounds, dual, bracket.best) if options.prove else bounds
+
+
+def search(dual: DualFunction, options: SearchOptions) -> Bracket:
+    """Bracket the best λ to within ``tol``, or as nearly as the deadline allows."""
     transport, growth_rate = dual.model.transport, dual.growth_rate
-    if transport.p == np.inf:
+    p, budget = transport.p, transport.budget
+    if p == np.inf:  # each sample has its own limit, and there is no budget to share
         plan = dual.plan(0.0)
         return Bracket(dual, plan, under=plan)
     if growth_rate == np.inf:
         raise InfiniteRiskError(
-            f"The loss grows faster than the cost of order p={transport.p:g}, so its worst case is "
+            f"The loss grows faster than the cost of order p={p:g}, so its worst case is "
             "infinite. Use a larger p (p=inf always works) or a bounded support."
         )
-    natural = (dual.slope_norm or 1.0) / (transport.p * transport.radius ** (transport.p - 1))
-    least = growth_rate * (1 + _NEAR) if growth_rate else goal.free * natural
-    multiplier = max(goal.hint or (natural if transport.p == 1 else growth_rate + natural), least)
-    bracket = Bracket(dual, plan := dual.plan(multiplier))
+    # An affine loss that gains this much over one radius has λ = gain / pρᵖ.
+    natural = (dual.slope_norm * transport.radius or 1.0) / (p * budget)
+    least = growth_rate * (1 + _ABOVE_GROWTH) if growth_rate else options.free * natural
+    first = max(options.hint or (natural if p == 1 else growth_rate + natural), least)
+    bracket = Bracket(dual, plan := dual.plan(first))
     for step in range(_MAX_STEPS):
         bracket.add(plan)
-        bracket.at_growth_rate = plan.multiplier <= least and plan.cost <= transport.budget
-        # A multiplier that buys nothing may mean saturation, which the caller wants to know.
-        matters = plan.multiplier * transport.budget > goal.tol * plan.magnitude
-        if bracket.is_closed(goal.tol) or (plan.upper <= goal.enough and matters):
+        bracket.at_growth_rate = plan.multiplier <= least and plan.cost <= budget
+        # A λ that adds nothing to the risk may mean saturation, which the caller wants to know.
+        if plan.upper <= options.enough and plan.multiplier * budget > options.tol * plan.magnitude:
+            return bracket
+        if options.is_late:
             break
-        if bracket.under and time.monotonic() > goal.deadline:
+        if bracket.at_growth_rate and not growth_rate:
+            if (lower := _nearer_zero(bracket, plan, options)) is None:
+                break
+            plan, least = lower, lower.multiplier
+        elif bracket.is_closed(options.tol):
             break
-        if bracket.over and bracket.under:
-            multiplier = _between(
-                bracket.over, bracket.under, bracket.budget, growth_rate, transport.p, step
-            )
+        elif bracket.over and bracket.under:
+            plan = dual.plan(_interpolate(dual, bracket.over, bracket.under, step))
         else:
-            multiplier = max(_beyond(plan, bracket.budget, growth_rate, transport.p, step), least)
-        plan = dual.plan(multiplier)
-    if (
-        bracket.at_growth_rate
-        and not growth_rate
-        and least * transport.budget > 1e-12 * plan.magnitude
-    ):
-        # Even this multiplier overcharges for a large unspent budget.
-        plan = dual.plan(max(1e-13 * plan.magnitude / transport.budget, 1e-20 * least))
-        bracket.best = min(bracket.best, plan, key=lambda each: each.upper)
+            plan = dual.plan(max(_extrapolate(dual, plan, step), least))
+    if bracket.under is None:
+        bracket.under = dual.identity_plan(plan.multiplier)
     return bracket
 
 
-def _beyond(plan: TransportPlan, budget: float, growth_rate: float, p: float, step: int) -> float:
-    """A multiplier that should inner on the other side of the budget; bolder with every miss."""
-    rising, widest = plan.cost > budget, 4.0 ** min(step + 1, 8)
+def _nearer_zero(
+    bracket: Bracket, plan: TransportPlan, options: SearchOptions
+) -> TransportPlan | None:
+    """Test that the plan's λ can stand for 0. If not, returns a better plan at a smaller one.
+
+    λ was small beside the loss's slope. But λρᵖ must be small beside the loss itself too, which
+    fails if the budget is vast, or if the steepest coordinate has little room to move.
+    """
+    share, budget = options.free * plan.magnitude, bracket.budget
+    if plan.multiplier * budget <= share / 100:
+        return None
+    lower = bracket.dual.plan(max(share / (1000 * budget), _DEEPEST_CUT * plan.multiplier))
+    if lower.value - plan.value > 100 * share and lower.magnitude > 0:
+        return lower
+    bracket.best = min(bracket.best, lower, key=lambda each: each.upper)
+    return None
+
+
+def _extrapolate(dual: DualFunction, plan: TransportPlan, step: int) -> float:
+    """A λ that should land on the other side of the budget, further off after every miss."""
+    p, budget, growth_rate = dual.model.transport.p, dual.model.transport.budget, dual.growth_rate
+    is_over, jump = plan.cost > budget, min(_FIRST_JUMP ** (step + 1), _WIDEST_JUMP)
     if p == 1 and growth_rate:
-        return plan.multiplier * widest if rising else growth_rate
+        return plan.multiplier * jump if is_over else growth_rate
     if p == 1 or plan.cost == 0:
-        return growth_rate + (plan.multiplier - growth_rate) * (widest if rising else 1 / widest)
-    # Free moves of an affine loss cost a power of the multiplier.
-    exponent = np.log(plan.cost / budget) * (p - 1) / p + (1e-11 if rising else -1e-11)
-    limit = np.log(widest) if growth_rate == 0 else 30.0
-    return growth_rate + (plan.multiplier - growth_rate) * np.exp(
-        np.clip(exponent * 2**step, -limit, limit)
-    )
+        return growth_rate + (plan.multiplier - growth_rate) * (jump if is_over else 1 / jump)
+    # With no support, the plan of an affine loss costs a constant times λ^(−p/(p − 1)).
+    exponent = np.log(plan.cost / budget) * (p - 1) / p + (_OVERSHOOT if is_over else -_OVERSHOOT)
+    limit = np.log(_WIDEST_POWER_JUMP if growth_rate else jump)
+    factor = np.exp(min(max(exponent * 2**step, -limit), limit))
+    return growth_rate + (plan.multiplier - growth_rate) * factor
 
 
-def _between(
-    over: TransportPlan,
-    under: TransportPlan,
-    budget: float,
-    growth_rate: float,
-    p: float,
-    step: int,
-) -> float:
-    """In turn: the secant, for a smooth dual; the tangents' crossing, for a kinked one."""
+def _interpolate(dual: DualFunction, over: TransportPlan, under: TransportPlan, step: int) -> float:
+    """In turn: the secant, for a smooth D; the tangents' crossing, for a kinked one; bisection."""
+    p, budget, growth_rate = dual.model.transport.p, dual.model.transport.budget, dual.growth_rate
     low, high = over.multiplier - growth_rate, under.multiplier - growth_rate
-    if high > 16 * low and step % 3 == 2:
-        return growth_rate + np.sqrt(low * high)
+    middle = growth_rate + np.sqrt(low) * np.sqrt(high)
+    if high > _WIDE * low and step % 3 == 2:
+        return middle
     if p > 1 and under.cost > 0 and np.isfinite(over.cost) and step % 3 != 1:
         share = np.log(over.cost / budget) / np.log(over.cost / under.cost)
         multiplier = growth_rate + low * (high / low) ** share
     else:
         multiplier = (over.value - under.value) / (over.cost - under.cost)
-    return (
-        multiplier
-        if over.multiplier < multiplier < under.multiplier
-        else growth_rate + np.sqrt(low * high)
-    )
+    return multiplier if over.multiplier < multiplier < under.multiplier else middle

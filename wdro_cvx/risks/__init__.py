@@ -1,1 +1,1 @@
-"""Risk measures: what a distribution of losses is summed up by."""
+"""Risk measures: each maps a distribution of losses to one number."""

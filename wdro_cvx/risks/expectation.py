@@ -3,17 +3,19 @@
 from dataclasses import dataclass
 
 from wdro_cvx._backend.numerics import Array
-from wdro_cvx.risks.measure import Branch, RiskMeasure
+from wdro_cvx.risks.measure import Branch, RiskMeasure, Split
 
 
 @dataclass(frozen=True)
 class Expectation(RiskMeasure):
+    """E[f]: one branch, and no threshold."""
+
     @property
     def branches(self) -> list[Branch]:
         return [Branch(1.0, ())]
 
-    def split(self, values: list[Array], mass: Array) -> list[Array]:
-        return [mass]
+    def split(self, values: list[Array], mass: Array) -> Split:
+        return Split([mass], float(mass @ values[0]))
 
     def weights(self, losses: Array, mass: Array) -> Array:
         return mass

@@ -13,11 +13,18 @@ class Branch(NamedTuple):
     rates: tuple[float, ...]
 
 
+class Split(NamedTuple):
+    """A primal and a dual answer to min over t of E[the largest branch]."""
+
+    masses: list[Array]  # each point's mass on each branch
+    bound: float  # at least the minimum
+
+
 class RiskMeasure(ABC):
     """The minimum over thresholds t of E[the largest branch] (Rockafellar and Uryasev 2000).
 
-    The minimum commutes with the supremum over the ball, so every family that can bound an
-    expectation can bound the measure.
+    The minimum commutes with the supremum over the ball (Sion's theorem), so every family that
+    can bound an expectation can bound the measure.
     """
 
     @property
@@ -35,15 +42,17 @@ class RiskMeasure(ABC):
         """The share of the mass on the last branch."""
         return 1.0
 
-    @abstractmethod
-    def split(self, values: list[Array], mass: Array) -> list[Array]:
-        """Each point's mass on each branch at the best thresholds, given its value on each."""
+    def is_nonneg(self, loss_is_nonneg: bool) -> bool:
+        """Whether it is at least 0, whatever the distribution."""
+        return loss_is_nonneg
 
+    @abstractmethod
+    def split(self, values: list[Array], mass: Array) -> Split:
+        """Minimise over the thresholds, given each point's finite value on each branch at t = 0."""
+
+    @abstractmethod
     def weights(self, losses: Array, mass: Array) -> Array:
         """The gradient of ``value`` in the losses."""
-        parts = self.split([factor * losses for factor, _ in self.branches], mass)
-        pairs = zip(self.branches, parts, strict=True)
-        return sum((factor * part for (factor, _), part in pairs), start=0 * mass)
 
     def value(self, losses: Array, mass: Array) -> float:
         """Under a discrete distribution."""
