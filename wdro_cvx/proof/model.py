@@ -16,6 +16,7 @@ from wdro_cvx.risks.measure import RiskMeasure
 
 _LEAST_ROWS = 20  # of each group in a subsample, so that a rare label is still seen
 _PROBED_ROWS = 100
+_SOLVERS_ZERO = 1e-15  # what a solver returns for 0; a millionth of the smallest unit we promise
 
 
 @dataclass(frozen=True, eq=False)
@@ -117,9 +118,10 @@ class Model:
         the shape of a first step, and must not set a tolerance.
         """
         few = self.subsample(_PROBED_ROWS)
-        if v[1:].any() or few.losses(v).any():
+        zero = np.eye(1, len(v))[0]
+        if np.abs(v - zero).max() > _SOLVERS_ZERO or few.losses(zero).any():
             return v
-        parts = (g.cases[0].evaluator.decision_gradients(v, g.data)[1] for g in few.groups)
+        parts = (g.cases[0].evaluator.decision_gradients(zero, g.data)[1] for g in few.groups)
         rates = np.nan_to_num(np.abs(np.vstack(list(parts))).mean(axis=0), posinf=0)
         generic = np.cos(np.arange(len(v))) / 2 + 0.5  # unequal, so that entries do not cancel
         return np.clip(generic / np.where(rates > 0, rates, 1), *self.decisions.limits())

@@ -13,6 +13,7 @@ from functools import cache
 import numpy as np
 
 from wdro_cvx._backend.numerics import Array
+from wdro_cvx.ambiguity.transport import Transport
 from wdro_cvx.proof.bounds import RiskBounds
 from wdro_cvx.proof.dual_function import DualFunction, Flow, Option, TransportPlan
 
@@ -35,47 +36,50 @@ def checked(bounds: RiskBounds, dual: DualFunction, plan: TransportPlan) -> Risk
 @np.errstate(all="ignore")
 def _refutation(option: Option, flows: list[Flow], plan: TransportPlan, v: Array) -> str | None:
     transport, moves, count = option.transport, flows[-1].moves, len(option.group.data)
-    rows = np.append(np.arange(0, count, -(-count // _ROWS)), moves.bound.argmax())
+    rows = np.array([*range(0, count, -(-count // _ROWS)), moves.bound.argmax()])
     data, loss = option.group.data[rows], option.case.evaluator.at(v)
-    factors = np.array([flow.factor for flow in flows])[:, None, None]
-    multipliers, bounds = plan.multiplier / factors, np.array([f.moves.bound[rows] for f in flows])
-
-    def evaluate(shifts: Array) -> tuple[Array, Array, Array, Array]:
-        """For shifts (trials, rows, rank): points, losses, gradients and costs, trial by trial."""
-        origins = np.tile(data, (len(shifts), 1))
-        shifts = transport.confine(origins, shifts.reshape(len(origins), -1))
-        points = transport.moved(origins, shifts)
-        return points, *loss.gradients(points), transport.cost(shifts)
+    multipliers = np.array([plan.multiplier / flow.factor for flow in flows])
 
     # First: staying put, the oracle's move, and far points, where other pieces may be the largest.
-    own, far = moves.shifts(rows), _far_length(option, data)
+    own, far = moves.shifts(rows), _far_length(transport, data)
     rays = far * _directions(len(rows), transport.rank)
-    first = evaluate(np.array([0 * own, own, rays, -rays]))
+    points, costs = _allowed(transport, data, np.concatenate([0 * own, own, rays, -rays]))
+    values, gradients = loss.gradients(points)
     # Then the best move for the loss's tangent at each of those, and a short one along it.
-    gradients = transport.pull(np.where(np.isfinite(first[2]), first[2], 0.0))
-    best = transport.free_length(transport.slope_norm(gradients), multipliers[-1, 0])
+    gradients = transport.pull(np.where(np.isfinite(gradients), gradients, 0.0))
+    best = np.minimum(transport.free_length(transport.slope_norm(gradients), multipliers[-1]), far)
     steepest = transport.steepest(gradients)
-    along = [steepest * np.minimum(best, far)[:, None], steepest * transport.radius]
-    second = evaluate(np.reshape(along, (-1, *own.shape)))
+    along = np.concatenate([steepest * best[:, None], steepest * transport.radius])
+    more, more_costs = _allowed(transport, data, along)
+    values = np.concatenate([values, loss.values(more)])
 
-    points, values, gradients, costs = map(np.concatenate, zip(first, second, strict=True))
-    terms = np.abs(values) + np.abs(gradients * points[:, : transport.size]).sum(axis=1)
-    values, costs, terms = (each.reshape(-1, len(rows)) for each in (values, costs, terms))
-    charges = multipliers * costs  # (branches, trials, rows)
-    excess = values - charges - bounds[:, None]
-    beaten = excess > _ROUNDING * (terms + charges + plan.magnitude / factors[-1])
-    if not beaten.any():
+    charges = multipliers[:, None] * np.concatenate([costs, more_costs])  # (branches, points)
+    bounds = np.array([flow.moves.bound[rows] for flow in flows])
+    excess = values - charges - bounds[:, np.arange(len(values)) % len(rows)]
+    rounding = _ROUNDING * (np.abs(values) + charges + plan.magnitude / flows[-1].factor)
+    branches, beaten = np.nonzero(excess > rounding)
+    if not len(beaten):
         return None
-    branch, trial, row = np.argwhere(beaten)[0]
-    point = points[trial * len(rows) + row, : transport.size]
-    return (
-        f"the loss at xi={np.array2string(point, precision=4, threshold=8, max_line_width=999)} "
-        f"is {excess[branch, trial, row]:.3g} higher than the dual bound allows"
-    )
+    # Terms that cancel inside the loss leave more rounding than its value shows.
+    points = np.concatenate([points, more])[beaten]
+    terms = np.abs(loss.gradients(points)[1] * points[:, : transport.size]).sum(axis=1)
+    for k in np.flatnonzero((excess - rounding)[branches, beaten] > _ROUNDING * terms):
+        point = np.array2string(points[k, : transport.size], 999, precision=4, threshold=8)
+        amount = excess[branches[k], beaten[k]]
+        return f"the loss at xi={point} is {amount:.3g} higher than the dual bound allows"
+    return None
 
 
-def _far_length(option: Option, data: Array) -> float:
-    transport = option.transport
+def _allowed(transport: Transport, data: Array, shifts: Array) -> tuple[Array, Array]:
+    """Points of the support and their costs, for several runs of shifts of the same rows."""
+    origins = data[np.arange(len(shifts)) % len(data)]
+    shifts = transport.confine(origins, shifts)
+    if transport.coupled:  # a cut may overstep a facet by the rounding of the uncut shift
+        shifts = transport.confine(origins, shifts)
+    return transport.moved(origins, shifts), transport.cost(shifts)
+
+
+def _far_length(transport: Transport, data: Array) -> float:
     if transport.p == np.inf:
         return transport.radius
     size = np.abs(data[:, : transport.size]).max() / (np.abs(transport.scale).max() or 1.0)

@@ -2,6 +2,8 @@
 
 from dataclasses import dataclass
 
+import numpy as np
+
 from wdro_cvx._backend.numerics import Array
 from wdro_cvx.risks.measure import Branch, RiskMeasure, Split
 
@@ -19,6 +21,10 @@ class Expectation(RiskMeasure):
 
     def weights(self, losses: Array, mass: Array) -> Array:
         return mass
+
+    def value(self, losses: Array, mass: Array) -> float:
+        """The masses sum to 1 only to rounding, which must not take a probability above 1."""
+        return float(np.clip(mass @ losses, losses.min(), losses.max()))
 
     def influences(self, losses: Array, mass: Array) -> Array:
         return losses

@@ -1,7 +1,7 @@
 """What the package asks of a risk measure."""
 
 from abc import ABC, abstractmethod
-from typing import NamedTuple
+from typing import ClassVar, NamedTuple
 
 from wdro_cvx._backend.numerics import Array
 
@@ -26,6 +26,9 @@ class RiskMeasure(ABC):
     The minimum commutes with the supremum over the ball (Sion's theorem), so every family that
     can bound an expectation can bound the measure.
     """
+
+    #: False if the measure is not of that form. It then has no ``branches`` and no ``split``.
+    is_piecewise_linear: ClassVar[bool] = True
 
     @property
     @abstractmethod
