@@ -31,7 +31,7 @@ class _NamedEntries:
         The caller's frame is all that tells them apart.
         """
         caller = sys._getframe(1)
-        left = caller.f_locals.get("self") if caller.f_code.co_name == "dot" else None
+        left: Any = caller.f_locals.get("self") if caller.f_code.co_name == "dot" else None
         if row_names(left) is None:
             return _objects([self]).reshape(())
         if left.ndim != 1 or self.shape != left.shape:
