@@ -92,19 +92,19 @@ def test_a_sum_of_two_thousand_terms_is_ordinary():
 
 
 def _nested(xi, w):
-    loss = xi[0]
+    part = w[0]
     for k in range(300):
-        loss = cp.maximum(loss, k * xi[1])
-    return loss
+        part = cp.maximum(part, k * w[1])
+    return xi[0] + part
 
 
 @pytest.mark.parametrize(
     "loss, error, message",
     [
         (
-            lambda xi, w: cp.lambda_max(cp.diag(xi)),
+            lambda xi, w: cp.normNuc(cp.diag(xi)),
             wd.UnsupportedLossError,
-            r"lambda_max.*SmoothLoss",
+            r"normNuc.*SmoothLoss",
         ),
         (lambda xi, w: cp.sqrt(xi @ w), wd.UnsupportedLossError, "not convex in the decisions"),
         (lambda xi, w: (xi[0] - 1) * cp.square(w[0]), wd.UnsupportedLossError, "not convex"),

@@ -1,22 +1,32 @@
-"""What each cvxpy atom computes, in terms of sparse maps and the graph's few functions.
+"""cvxpy's non-linear atoms, in terms of the few functions that a graph is made of.
 
-A rule takes the builder, the atom, and its arguments flattened in cvxpy's column-major order.
+A rule is found by the exact name of the atom's class: a subclass may compute something else.
 """
 
 from __future__ import annotations
 
 from collections.abc import Callable
+from functools import partial, reduce
 from itertools import combinations
 from math import comb
 from typing import Any
 
-import cvxpy as cp
 import numpy as np
 
-from wdro_cvx._backend.cvxpy_internals import kinds, substitute
+from wdro_cvx._backend.expressions import flat, value_of
 from wdro_cvx._backend.linear import Linear
-from wdro_cvx._backend.numerics import Array
-from wdro_cvx.ambiguity.draws import Draw
+from wdro_cvx.losses.affine_atoms import (
+    AFFINE_RULES,
+    NoRule,
+    Rule,
+    accumulate,
+    along_axis,
+    broadcast,
+    divide,
+    runs,
+    times,
+    total,
+)
 from wdro_cvx.losses.functions import (
     LOGISTIC,
     SQRT,
@@ -25,121 +35,32 @@ from wdro_cvx.losses.functions import (
     Function,
     LogSumExp,
     Maximum,
-    Product,
+    PowerMean,
 )
 from wdro_cvx.losses.graph import GraphBuilder
 
+#: The most pieces that are ever written out; a program with more is slower than generating them.
 MAX_PIECES = 4096
 
-Rule = Callable[[GraphBuilder, Any, list[Linear]], Linear]
+_EXP, _LOG, _INV_POS = Curve("exp"), Curve("log"), Curve("power", -1.0)
+_EIGENVALUE_ROUNDING = 1e-14  # of the largest, for each row of a matrix with a unit diagonal
 
 
-class NoRule(Exception):
-    """This use of an atom has no translation; the message says why."""
+def _larger(builder: GraphBuilder, left: Linear, right: Linear) -> Linear:
+    return builder.apply(Maximum(2), Linear.interleave([left, right], left.height))
 
 
-def _places(node: Any, start: int = 0) -> Array:
-    return np.arange(start, start + node.size).reshape(node.shape, order="F")
-
-
-def _flat(values: Any) -> Array:
-    return np.ravel(values.toarray() if hasattr(values, "toarray") else values, order="F")
-
-
-def _spread(node: Any, args: list[Linear]) -> list[Linear]:
-    """The arguments, broadcast to the atom's shape."""
-    return [
-        arg if arg.height == node.size else arg.take(_flat(np.broadcast_to(_places(a), node.shape)))
-        for a, arg in zip(node.args, args, strict=True)
-    ]
-
-
-def _runs(node: Any, arg: Linear) -> tuple[Linear, int]:
-    """The argument of a reduction, ordered so that each output's entries form a run."""
-    places, axis = _places(node.args[0]), getattr(node, "axis", None)
-    length = places.size // node.size
-    if axis is None:
-        return arg, length
-    axes = np.atleast_1d(axis)
-    return arg.take(_flat(np.moveaxis(places, axes, range(len(axes))))), length
-
-
-def _select(builder: GraphBuilder, node: Any, args: list[Linear]) -> Linear:
-    """An atom that only rearranges: its own numpy code, run on positions, says how."""
-    starts = np.cumsum([1, *(arg.height for arg in args)])
-    positions = [1.0 * _places(a, start) for a, start in zip(node.args, starts, strict=False)]
-    sources = _flat(node.numeric(positions)).astype(np.intp)
-    filled = sources.nonzero()[0]
-    return Linear.stack(args).take(sources[filled] - 1).place(filled, node.size)
-
-
-def _probe(builder: GraphBuilder, node: Any, args: list[Linear]) -> Linear:
-    """An atom that is linear in one argument: its matrix, from its value on a basis."""
-    varying = [k for k, arg in enumerate(args) if not arg.is_constant] or [0]
-    if len(varying) > 1:
-        raise NoRule("only one of its arguments may vary")
-    k = varying[0]
-    columns = []
-    for j in range(args[k].height):
-        flat = [1.0 * (np.arange(a.height) == j) if a is args[k] else a(np.ones(1)) for a in args]
-        shaped = [x.reshape(a.shape, order="F") for x, a in zip(flat, node.args, strict=True)]
-        columns.append(Linear.of(_flat(node.numeric(shaped))[:, None], np.array([j])))
-    return Linear.total(columns).substitute(args[k])
-
-
-def _times(builder: GraphBuilder, left: Linear, right: Linear) -> Linear:
-    if left.is_constant or right.is_constant:
-        factor, other = (left, right) if left.is_constant else (right, left)
-        return (other * factor(np.ones(1))).compact()
-    return builder.apply(Product(), Linear.interleave([left, right], left.height))
-
-
-def _matmul(builder: GraphBuilder, node: Any, args: list[Linear]) -> Linear:
-    if any(a.shape == () for a in node.args):
-        return _times(builder, *_spread(node, args))
-    if any(a.ndim > 2 for a in node.args):
-        raise NoRule("products of arrays with more than two axes are not supported")
-    left, right = args
-    inner = node.args[1].shape[0]
-    height, width = left.height // inner, right.height // inner
-    if left.is_constant:
-        targets = (left.rows % height)[:, None] + height * np.arange(width)
-        sources = (left.rows // height)[:, None] + inner * np.arange(width)
-        mixing = Linear(node.size, targets.ravel(), sources.ravel(), left.vals.repeat(width))
-        return mixing.substitute(right)
-    if right.is_constant:
-        targets = (right.rows // inner * height)[:, None] + np.arange(height)
-        sources = (right.rows % inner * height)[:, None] + np.arange(height)
-        mixing = Linear(node.size, targets.ravel(), sources.ravel(), right.vals.repeat(height))
-        return mixing.substitute(left)
-    if node.size > 1:
-        j, i, k = np.indices((width, height, inner))
-        left, right = left.take(i + height * k), right.take(k + inner * j)
-    return _times(builder, left, right).sum_runs(inner)
-
-
-def _divide(builder: GraphBuilder, top: Linear, bottom: Linear) -> Linear:
-    if not bottom.is_constant:
-        return _times(builder, top, builder.apply(Curve("power", -1.0), bottom))
-    divisors = bottom(np.ones(1))
-    if not divisors.all():
-        raise NoRule("it divides by zero")
-    return top * (1 / divisors)
-
-
-def _absolute(builder: GraphBuilder, source: Any, arg: Linear) -> Linear:
-    if source.is_nonneg() or source.is_nonpos():
-        # The sign of y is only that of the labels seen, which test labels need not share.
-        labels = [leaf for leaf in source.parameters() if isinstance(leaf, Draw) and leaf.is_label]
-        source = substitute(source, {id(y): cp.Parameter(y.shape) for y in labels})
+def _absolute(builder: GraphBuilder, node: Any, args: list[Linear]) -> Linear:
+    """Of the atom's first argument."""
+    source, arg = node.args[0], args[0]
     if source.is_nonneg() or source.is_nonpos():
         return arg if source.is_nonneg() else -arg
-    return builder.apply(Maximum(2), Linear.interleave([arg, -arg], arg.height))
+    return _larger(builder, arg, -arg)
 
 
 def _extreme(sign: float) -> Rule:
     def rule(builder: GraphBuilder, node: Any, args: list[Linear]) -> Linear:
-        inputs = Linear.interleave(_spread(node, args), node.size)
+        inputs = Linear.interleave(broadcast(node, args), node.size)
         return builder.apply(Maximum(len(args)), inputs * sign) * sign
 
     return rule
@@ -147,15 +68,10 @@ def _extreme(sign: float) -> Rule:
 
 def _reduction(function: Callable[[int], Function], sign: float = 1.0) -> Rule:
     def rule(builder: GraphBuilder, node: Any, args: list[Linear]) -> Linear:
-        runs, length = _runs(node, args[0])
-        return builder.apply(function(length), runs * sign) * sign
+        entries, length = runs(node, args[0])
+        return builder.apply(function(length), entries * sign) * sign
 
     return rule
-
-
-def _sum(node: Any, arg: Linear) -> Linear:
-    runs, length = _runs(node, arg)
-    return runs.sum_runs(length)
 
 
 def _curve(curve: Curve) -> Rule:
@@ -171,111 +87,139 @@ def _power(builder: GraphBuilder, arg: Linear, p: float) -> Linear:
 def _pnorm(builder: GraphBuilder, node: Any, args: list[Linear]) -> Linear:
     p = float(node.p)
     if p == 2:
-        return builder.apply(SQRT, _sum(node, builder.apply(SQUARE, args[0])))
-    base = _absolute(builder, node.args[0], args[0]) if p > 1 else args[0]
-    return _power(builder, _sum(node, _power(builder, base, p)), 1 / p)
-
-
-def _norm_inf(builder: GraphBuilder, node: Any, args: list[Linear]) -> Linear:
-    return _reduction(Maximum)(builder, node, [_absolute(builder, node.args[0], args[0])])
+        return builder.apply(SQRT, total(node, builder.apply(SQUARE, args[0])))
+    if p < 1:
+        return _reduction(lambda length: PowerMean(p, (1.0,) * length))(builder, node, args)
+    return _power(builder, total(node, _power(builder, _absolute(builder, node, args), p)), 1 / p)
 
 
 def _quad_over_lin(builder: GraphBuilder, node: Any, args: list[Linear]) -> Linear:
-    return _divide(builder, _sum(node, builder.apply(SQUARE, args[0])), args[1].tile(node.size))
+    squares = total(node, builder.apply(SQUARE, args[0]))
+    return divide(builder, squares, args[1].tile(node.size), _INV_POS)
 
 
 def _quad_form(builder: GraphBuilder, node: Any, args: list[Linear]) -> Linear:
+    """A sum of squares where the matrix allows it, since they show convexity."""
     vector, matrix = args
     size = vector.height
-    if not matrix.is_constant:
-        rows = _times(builder, matrix, vector.tile(size)).sum_runs(size)
-        return _times(builder, rows, vector).sum_runs(size)
-    dense = matrix(np.ones(1)).reshape(size, size)
-    units = np.sqrt(np.abs(np.diag(dense)))
-    units[units == 0] = 1
-    values, vectors = np.linalg.eigh((dense + dense.T) / 2 / units / units[:, None])
-    kept = np.abs(values) > 1e-14 * size * np.abs(values).max()
-    squares = builder.apply(SQUARE, vector.times(units[:, None] * vectors[:, kept]))
-    return squares.dot(values[kept])
+    if matrix.is_constant:
+        dense = matrix(np.ones(1)).reshape(size, size)
+        dense, units = (dense + dense.T) / 2, np.sqrt(np.abs(np.diag(dense)))
+        # Otherwise it is indefinite, and its diagonal says nothing of the entries' units.
+        if (np.abs(dense) <= 2 * np.outer(units, units)).all():
+            units[units == 0] = 1
+            values, vectors = np.linalg.eigh(dense / units / units[:, None])
+            kept = np.abs(values) > _EIGENVALUE_ROUNDING * size * np.abs(values).max()
+            squares = builder.apply(SQUARE, vector.times(units[:, None] * vectors[:, kept]))
+            return squares.dot(values[kept])
+    rows = times(builder, matrix, vector.tile(size)).sum_runs(size)
+    return times(builder, rows, vector).sum_runs(size)
+
+
+def _largest_sums(builder: GraphBuilder, entries: Linear, length: int, most: int) -> list[Linear]:
+    """Of each run, the sum of its k largest entries, for k from 0 to ``most``.
+
+    Among the first j entries, S(j, k) = max(S(j − 1, k), S(j − 1, k − 1) + entry j).
+    """
+    count = entries.height // length
+    sums = Linear.zeros(count)  # row-major (k, run)
+    for j in range(length):
+        entry, places = entries.take(np.arange(count) * length + j), np.arange(sums.height)
+        taken = sums + entry.tile(sums.height // count)
+        parts = [Linear.zeros(count)]
+        if j:
+            parts.append(_larger(builder, sums.take(places[count:]), taken.take(places[:-count])))
+        sums = Linear.stack(parts + [taken.take(places[-count:])] * (j < most))
+    return [sums.take(k * count + np.arange(count)) for k in range(most + 1)]
 
 
 def _sum_largest(builder: GraphBuilder, node: Any, args: list[Linear]) -> Linear:
-    runs, length = _runs(node, args[0])
+    entries, length = runs(node, args[0])
     whole, part = divmod(min(float(getattr(node.k, "value", node.k)), length), 1)
-    whole = int(whole)
-    if comb(length, whole) * (length - whole if part else 1) > MAX_PIECES:
-        raise NoRule(f"it is a maximum of more than {MAX_PIECES} sums, which is the limit")
-    choices = np.array(
-        [np.isin(np.arange(length), chosen) for chosen in combinations(range(length), whole)]
-    )
+    k = int(whole)
+    if comb(length, k) * (length - k if part else 1) > MAX_PIECES:
+        sums = _largest_sums(builder, entries, length, k + (part > 0))
+        return (sums[k] * (1 - part) + sums[-1] * part).compact()
+    choices = np.array([np.isin(range(length), each) for each in combinations(range(length), k)])
     if part:
         row, extra = np.nonzero(~choices)
         choices = choices[row] + part * np.eye(length)[extra]
-    return builder.apply(Maximum(len(choices)), runs.times(1.0 * choices.T))
+    return builder.apply(Maximum(len(choices)), entries.times(1.0 * choices.T))
+
+
+def _dotsort(builder: GraphBuilder, node: Any, args: list[Linear]) -> Linear:
+    """Σₖ (wₖ − wₖ₊₁)·(the sum of the k largest entries), for weights in decreasing order."""
+    entries, weights = args
+    if not weights.is_constant:
+        raise NoRule("its weights must be constant")
+    ordered = -np.sort(-np.pad(weights(np.ones(1)), (0, entries.height - weights.height)))
+    steps = np.trim_zeros(-np.diff(ordered), "b")
+    sums = Linear.stack(_largest_sums(builder, entries, entries.height, len(steps)))
+    return sums.dot(np.append(0.0, steps)) + entries.sum_runs(entries.height) * ordered[-1]
+
+
+def _prod(builder: GraphBuilder, node: Any, args: list[Linear]) -> Linear:
+    return reduce(partial(times, builder), map(args[0].take, along_axis(node).T))
 
 
 def _geo_mean(builder: GraphBuilder, node: Any, args: list[Linear]) -> Linear:
-    weights = np.array(node.w, dtype=float)
-    if len(weights) != args[0].height:
-        raise NoRule("only the geometric mean of a whole vector, with positive weights, is known")
-    return builder.apply(Curve("exp"), builder.apply(Curve("log"), args[0]).dot(weights))
+    lines = along_axis(node)[:, getattr(node, "_keep", slice(None))]  # weights of 0 are left out
+    weights = np.array(node.w, dtype=float)  # an approximation may round more of them to 0
+    mean = PowerMean(0.0, tuple(weights[weights > 0]))
+    return builder.apply(mean, args[0].take(lines[:, weights > 0]))
 
 
-def _relative_entropy(builder: GraphBuilder, node: Any, args: list[Linear]) -> Linear:
-    x, y = _spread(node, args)
-    return -builder.apply(Curve("entr"), x) - _times(builder, x, builder.apply(Curve("log"), y))
+def _rel_entr(builder: GraphBuilder, node: Any, args: list[Linear]) -> Linear:
+    x, y = broadcast(node, args)
+    return -builder.apply(Curve("entr"), x) - times(builder, x, builder.apply(_LOG, y))
+
+
+def _kl_div(builder: GraphBuilder, node: Any, args: list[Linear]) -> Linear:
+    x, y = broadcast(node, args)
+    return _rel_entr(builder, node, args) - x + y
 
 
 def _huber(builder: GraphBuilder, node: Any, args: list[Linear]) -> Linear:
-    limit = float(node.M.value)
+    limit = float(flat(value_of(node.M))[0])
     return builder.apply(Curve("huber", limit), args[0]) if limit else Linear.zeros(node.size)
 
 
-_REARRANGING = "index special_index reshape transpose Promote broadcast_to Hstack Vstack "
-_REARRANGING += "Concatenate diag_vec diag_mat upper_tri Wrap real conj"
-AFFINE_RULES: dict[str, Rule] = {
-    **dict.fromkeys(_REARRANGING.split(), _select),
-    **dict.fromkeys(["cumsum", "conv", "convolve", "kron"], _probe),
-    "AddExpression": lambda b, node, args: Linear.total(_spread(node, args)),
-    "NegExpression": lambda b, node, args: -args[0],
-    "Sum": lambda b, node, args: _sum(node, args[0]),
-    "Trace": lambda b, node, args: args[0].dot(np.eye(node.args[0].shape[0])),
-    "multiply": lambda b, node, args: _times(b, *_spread(node, args)),
-    "MulExpression": _matmul,
-    "DivExpression": lambda b, node, args: _divide(b, *_spread(node, args)),
-}
-_RULES: dict[str, Rule] = {
+def _huber_perspective(builder: GraphBuilder, node: Any, args: list[Linear]) -> Linear:
+    x, t = broadcast(node, args)
+    return times(builder, t, _huber(builder, node, [divide(builder, x, t, _INV_POS)]))
+
+
+RULES: dict[str, Rule] = {
     **AFFINE_RULES,
     **{name: _curve(Curve(name)) for name in ("exp", "log", "entr", "sin", "tanh", "atan")},
     "normcdf": _curve(Curve("normcdf")),
     "cos": _curve(Curve("sin", np.pi / 2)),
     "logistic": _curve(LOGISTIC),
-    "log1p": lambda b, node, args: b.apply(Curve("log"), args[0] + 1.0),
-    "xexp": lambda b, node, args: _times(b, args[0], b.apply(Curve("exp"), args[0])),
+    "log1p": lambda b, node, args: b.apply(_LOG, args[0] + 1.0),
+    "xexp": lambda b, node, args: times(b, args[0], b.apply(_EXP, args[0])),
     **dict.fromkeys(["huber", "HuberAtom"], _huber),
+    "HuberPerspectiveAtom": _huber_perspective,
     **dict.fromkeys(
-        ["power", "Power"], lambda b, node, args: _power(b, args[0], float(node.p.value))
+        ["power", "Power", "PowerApprox"],
+        lambda b, node, args: _power(b, args[0], float(node.p.value)),
     ),
-    "rel_entr": _relative_entropy,
-    "kl_div": lambda b, node, args: _relative_entropy(b, node, args) - args[0] + args[1],
-    "abs": lambda b, node, args: _absolute(b, node.args[0], args[0]),
+    "rel_entr": _rel_entr,
+    "kl_div": _kl_div,
+    "abs": _absolute,
     "maximum": _extreme(1.0),
     "minimum": _extreme(-1.0),
     "max": _reduction(Maximum),
     "min": _reduction(Maximum, -1.0),
+    "cummax": lambda b, node, args: accumulate(node, args[0], partial(_larger, b)),
+    "cumprod": lambda b, node, args: accumulate(node, args[0], partial(times, b)),
+    "Prod": _prod,
     "log_sum_exp": _reduction(LogSumExp),
     "sum_largest": _sum_largest,
-    "norm1": lambda b, node, args: _sum(node, _absolute(b, node.args[0], args[0])),
-    "norm_inf": _norm_inf,
-    "Pnorm": _pnorm,
+    "dotsort": _dotsort,
+    "norm1": lambda b, node, args: total(node, _absolute(b, node, args)),
+    "norm_inf": lambda b, node, args: _reduction(Maximum)(b, node, [_absolute(b, node, args)]),
+    **dict.fromkeys(["Pnorm", "PnormApprox"], _pnorm),
     "quad_over_lin": _quad_over_lin,
     "QuadForm": _quad_form,
-    **dict.fromkeys(["geo_mean", "GeoMean"], _geo_mean),
+    **dict.fromkeys(["geo_mean", "GeoMean", "GeoMeanApprox"], _geo_mean),
 }
-
-
-def translate(builder: GraphBuilder, node: Any, args: list[Linear]) -> Linear:
-    for kind in kinds(node):
-        if kind in _RULES:
-            return _RULES[kind](builder, node, args)
-    raise NoRule(f"the atom {type(node).__name__} is not supported on a function of ξ or y")

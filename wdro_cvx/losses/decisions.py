@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from functools import cached_property
 
 import cvxpy as cp
 import numpy as np
 
+from wdro_cvx._backend.expressions import flat, inlined, leaves, value_of, with_parameter_values
 from wdro_cvx._backend.numerics import Array
 from wdro_cvx.errors import InvalidInputError
 
@@ -24,22 +26,25 @@ class Decisions:
         self.size = int(starts[-1])
         self._starts = {id(each): start for each, start in zip(inputs, starts, strict=False)}
 
-    def columns(self, expression: cp.Expression) -> Array | None:
-        start = self._starts.get(id(expression))
-        return None if start is None else start + np.arange(expression.size)
+    def columns(self, expression: cp.Expression) -> Array:
+        """The places in v of one of the inputs."""
+        return self._starts[id(expression)] + np.arange(expression.size)
 
     @property
     def is_affine(self) -> bool:
         return all(each.is_affine() for each in self.inputs)
 
+    @cached_property
+    def variables(self) -> list[cp.Variable]:
+        return [leaf for leaf in leaves(*self.inputs) if isinstance(leaf, cp.Variable)]
+
     def value(self) -> Array:
         """v at the variables' current values."""
-        for variable in (v for each in self.inputs for v in each.variables() if v.value is None):
+        for variable in (each for each in self.variables if value_of(each) is None):
             raise InvalidInputError(
                 f"The variable {variable.name()} has no value: solve first, or set its .value."
             )
-        flat = (np.ravel(_dense(each.value), order="F") for each in self.inputs)
-        return np.concatenate([[1.0], *flat])
+        return np.concatenate([[1.0], *(flat(value_of(each)).real for each in self.inputs)])
 
     def limits(self) -> tuple[Array, Array]:
         """The signs that the loss's convexity may rest on, as bounds on v."""
@@ -49,16 +54,15 @@ class Decisions:
         return np.repeat(lower, sizes), np.repeat(upper, sizes)
 
     def stand_ins(self) -> tuple[list[cp.Expression], list[cp.Constraint]]:
-        """Affine vectors that make up v[1:], and the constraints that tie them."""
+        """Affine vectors that make up v[1:], and the constraints that tie them to the inputs."""
         parts, constraints = [], []
         for each in self.inputs:
+            if not each.is_dcp():  # its curvature follows from its parameters' values
+                each = with_parameter_values(each, each.parameters())
             part = each
             if not each.is_affine():
                 part = cp.Variable(each.shape)
-                constraints.append(part >= each if each.is_convex() else part <= each)
+                plain, inner = inlined(each)
+                constraints += [part >= plain if each.is_convex() else part <= plain, *inner]
             parts.append(part if part.ndim == 1 else cp.vec(part, order="F"))
         return parts, constraints
-
-
-def _dense(value: Array) -> Array:
-    return value.toarray() if hasattr(value, "toarray") else value

@@ -1,4 +1,4 @@
-"""The shapes of loss that have exact worst cases. All are affine in the decision vector v."""
+"""Affine forms a(x)ᵀξ + b(x), of which the families' structures are made."""
 
 from __future__ import annotations
 
@@ -37,6 +37,7 @@ class Forms:
         return Forms(self.slopes, self.offsets + offsets)
 
     def at(self, x: Array) -> tuple[Array, Array]:
+        """The slopes, (count, width), and the offsets."""
         return self.slopes(x).reshape(self.count, -1), self.offsets(x)
 
     def on(self, data: Array) -> Linear:

@@ -11,11 +11,15 @@ import scipy.sparse as sp
 
 from wdro_cvx._backend.linear import Linear
 from wdro_cvx._backend.numerics import Array, blocks, product
-from wdro_cvx.losses.functions import LOGISTIC, Function, LogSumExp, Maximum, Product
+from wdro_cvx.losses.functions import LOGISTIC, Function, LogSumExp, Maximum, Product, arguments
+
+_MAX_BRANCHES = 256  # nested maxima can have exponentially many, and each is searched on its own
 
 
 @dataclass(frozen=True, eq=False)
 class Layer:
+    """One function, applied to many affine maps of the state."""
+
     function: Function
     inputs: Linear  # arity rows for each output
     outputs: Array  # the places in the state that it fills
@@ -52,7 +56,8 @@ class Graph:
         inputs = []
         with np.errstate(all="ignore"):
             for layer, matrix in zip(self.layers, self.matrices, strict=False):
-                inputs.append((matrix @ state).reshape(len(layer.outputs), -1, len(data)))
+                x = arguments(layer.function, matrix, state)
+                inputs.append(x.reshape(len(layer.outputs), -1, len(data)))
                 state[layer.outputs] = layer.function.value(inputs[-1])
         return (self.matrices[-1] @ state)[0], inputs
 
@@ -90,7 +95,17 @@ class Graph:
         return builder.finish(self.output.substitute(state))
 
     def branches(self) -> list[Graph]:
-        """Graphs whose maximum is this one, if it ends in one maximum."""
+        """Graphs whose maximum is this one, split for as long as they end in one maximum."""
+        found: list[Graph] = []
+        pending = [self]
+        while pending and len(found) + len(pending) <= _MAX_BRANCHES:
+            options = (graph := pending.pop())._options()
+            found += [] if options else [graph]
+            pending += reversed(options)
+        return [self] if pending else found
+
+    def _options(self) -> list[Graph]:
+        """The graph with each input of its last maximum in that one's place, if it has just one."""
         weights = self.output.pull_back(np.ones(1), self.width)
         maxima = [
             (layer, entry)
@@ -99,15 +114,14 @@ class Graph:
             for entry in np.flatnonzero(weights[layer.outputs] > 0)
         ]
         if len(maxima) != 1:
-            return [self]
+            return []
         layer, entry = maxima[0]
         column, arity = layer.outputs[entry : entry + 1], layer.function.arity
         rest = self.output - Linear.coordinates(column) * weights[column]
         pieces = [layer.inputs.take(np.array([entry * arity + k])) for k in range(arity)]
-        graphs = [self._ending_in(rest + piece * weights[column]) for piece in pieces]
-        return [branch for graph in graphs for branch in graph.branches()]
+        return [self.ending_in(rest + piece * weights[column]) for piece in pieces]
 
-    def _ending_in(self, output: Linear) -> Graph:
+    def ending_in(self, output: Linear) -> Graph:
         """This graph with another output, less the entries that it does not need."""
         output = output.compact()
         needed = np.zeros(self.width, dtype=bool)
@@ -149,6 +163,7 @@ class GraphBuilder:
         return self._fold(function, inputs)
 
     def _fold(self, function: Function, inputs: Linear) -> Linear:
+        """Evaluate the runs that are constant, and record the others."""
         arity = function.arity
         count = inputs.height // arity
         varies: Array = np.zeros(inputs.height, dtype=bool)
@@ -159,9 +174,10 @@ class GraphBuilder:
         constants = np.bincount(inputs.rows, inputs.vals * (inputs.cols == 0), inputs.height)
         fixed = constants.reshape(count, arity).astype(float)
         if isinstance(function, Product):
-            live = varies.all(axis=1)
             factor_side = varies[:, 0].astype(int)
-            factors = np.where(live, 0, fixed[np.arange(count), factor_side])
+            factors = fixed[np.arange(count), factor_side]
+            live = varies.all(axis=1) | ~np.isfinite(factors)  # a sparse map cannot give 0·inf = 0
+            factors = np.where(live, 0, factors)
             folded = (inputs.take(2 * np.arange(count) + 1 - factor_side) * factors).compact()
         else:
             live = varies.any(axis=1)
@@ -195,4 +211,4 @@ class GraphBuilder:
             for (_, function), parts in sorted(self._applied.items(), key=lambda item: item[0][0])
         )
         graph = Graph(self._decisions, self._columns, len(self._depths), layers, output)
-        return graph._ending_in(output)
+        return graph.ending_in(output)

@@ -9,6 +9,7 @@ from math import isclose, prod
 
 import numpy as np
 
+from wdro_cvx._backend.expressions import walk
 from wdro_cvx._backend.linear import Linear
 from wdro_cvx.losses.forms import Forms
 from wdro_cvx.losses.functions import SQRT, SQUARE, Curve, Function, Maximum, Product
@@ -16,7 +17,10 @@ from wdro_cvx.losses.graph import Graph
 
 NONE = -1  # in place of a column of the data
 Monomial = tuple[int, int, int]  # an entry of v, then two columns, the larger first
-_MAX_TERMS = 2_000_000
+CONSTANT: Monomial = (0, NONE, NONE)
+_MAX_TERMS = 2_000_000  # of one product: past it, the terms would take gigabytes
+_SAME_RATIO = 1e-14  # the rounding that a few products leave in a coefficient
+_COUNTLESS = 2**62  # counting pieces stops here, since shared maxima can square the count
 
 
 @dataclass(frozen=True, eq=False)
@@ -55,8 +59,9 @@ class Polynomial:
         return next(iter(self.symbols.items())) if len(self.symbols) == 1 else None
 
     def columns(self) -> set[int]:
-        found = {column for key in self.terms for column in key[1:]} - {NONE}
-        return found.union(*(each.columns() for s in self.symbols for each in s.inputs))
+        """The columns of the data that it depends on, inside its symbols too."""
+        nested = walk(self, children=lambda outer: _inputs(outer.symbols))
+        return {column for each in nested for key in each.terms for column in key[1:]} - {NONE}
 
     def multiple_of(self, other: Polynomial) -> float | None:
         """The c for which the plain terms are c times the other's."""
@@ -65,7 +70,9 @@ class Polynomial:
         if self.terms.keys() != other.terms.keys():
             return None
         ratios = [size / other.terms[key] for key, size in self.terms.items()]
-        return ratios[0] if all(isclose(r, ratios[0], rel_tol=1e-14) for r in ratios) else None
+        return (
+            ratios[0] if all(isclose(r, ratios[0], rel_tol=_SAME_RATIO) for r in ratios) else None
+        )
 
     def offset(self) -> Linear:
         """The terms free of the data."""
@@ -74,7 +81,12 @@ class Polynomial:
         ).offsets
 
 
+def _inputs(symbols: Iterable[Symbol]) -> list[Polynomial]:
+    return [each for symbol in symbols for each in symbol.inputs]
+
+
 def combine(parts: Iterable[tuple[float, Polynomial]]) -> Polynomial:
+    """A linear combination."""
     terms: dict[Monomial, float] = defaultdict(float)
     symbols: dict[Symbol, float] = defaultdict(float)
     for factor, part in parts:
@@ -107,6 +119,11 @@ def linear(triplets: list[tuple[int, int, float]], height: int) -> Linear:
 
 
 def expand(graph: Graph) -> Polynomial:
+    """The polynomial of a graph with one output."""
+    return expand_all(graph)[0]
+
+
+def expand_all(graph: Graph) -> list[Polynomial]:
     state = {entry: Polynomial({(entry, NONE, NONE): 1.0}) for entry in range(graph.decisions)}
     state |= {graph.decisions + j: Polynomial({(0, j, NONE): 1.0}) for j in range(graph.columns)}
 
@@ -121,7 +138,7 @@ def expand(graph: Graph) -> Polynomial:
         inputs, arity = rows(layer.inputs), layer.function.arity
         for k, column in enumerate(layer.outputs.tolist()):
             state[column] = _apply(layer.function, tuple(inputs[k * arity : (k + 1) * arity]))
-    return rows(graph.output)[0]
+    return rows(graph.output)
 
 
 def _apply(function: Function, inputs: tuple[Polynomial, ...]) -> Polynomial:
@@ -139,10 +156,11 @@ def _apply(function: Function, inputs: tuple[Polynomial, ...]) -> Polynomial:
 
 def _is_sum_of_squares(polynomial: Polynomial) -> bool:
     squares = all(s.function == SQUARE and size > 0 for s, size in polynomial.symbols.items())
-    return squares and all(k == (0, NONE, NONE) and c > 0 for k, c in polynomial.terms.items())
+    return squares and all(k == CONSTANT and c > 0 for k, c in polynomial.terms.items())
 
 
 def _multiply(left: Polynomial, right: Polynomial) -> Polynomial | None:
+    """None if the product is not of this form."""
     if left.symbols or right.symbols:
         return None
     if left.uses_decisions and right.uses_decisions:
@@ -160,36 +178,44 @@ def _multiply(left: Polynomial, right: Polynomial) -> Polynomial | None:
     return Polynomial({key: size for key, size in terms.items() if size})
 
 
-def _maxima(polynomial: Polynomial) -> list[Symbol]:
+def maxima(polynomial: Polynomial) -> list[Symbol]:
+    """Its maxima that have a positive weight."""
     return [s for s, c in polynomial.symbols.items() if isinstance(s.function, Maximum) and c > 0]
 
 
-def count_pieces(polynomial: Polynomial) -> int:
-    """The length of ``pieces``, without building them."""
-    return prod(sum(map(count_pieces, symbol.inputs)) for symbol in _maxima(polynomial))
+def _within_maxima(polynomial: Polynomial) -> Iterator[Polynomial]:
+    """The polynomials inside its maxima, each once and the innermost first; then itself."""
+    return walk(polynomial, children=lambda outer: _inputs(maxima(outer)))
 
 
-def parts(polynomial: Polynomial) -> Iterator[Polynomial]:
-    """The polynomial and those inside its maxima, each less its maxima."""
-    maxima = _maxima(polynomial)
-    yield _without(polynomial, maxima)
-    for symbol in maxima:
-        for each in symbol.inputs:
-            yield from parts(each)
-
-
-def _without(polynomial: Polynomial, symbols: list[Symbol]) -> Polynomial:
-    dropped = set(symbols)
+def _without_maxima(polynomial: Polynomial) -> Polynomial:
+    dropped = set(maxima(polynomial))
     kept = {s: size for s, size in polynomial.symbols.items() if s not in dropped}
     return Polynomial(polynomial.terms, kept)
 
 
+def parts(polynomial: Polynomial) -> Iterator[Polynomial]:
+    """The polynomial and those inside its maxima, each less its maxima."""
+    return map(_without_maxima, _within_maxima(polynomial))
+
+
+def count_pieces(polynomial: Polynomial) -> int:
+    """The length of ``pieces``, without building them."""
+    counts: dict[int, int] = {}
+    for each in _within_maxima(polynomial):
+        choices = (sum(counts[id(inner)] for inner in symbol.inputs) for symbol in maxima(each))
+        counts[id(each)] = min(prod(choices), _COUNTLESS)
+    return counts[id(polynomial)]
+
+
 def pieces(polynomial: Polynomial) -> list[Polynomial]:
     """Polynomials whose maximum is this one: every combination of its maxima's pieces."""
-    maxima = _maxima(polynomial)
-    result = [_without(polynomial, maxima)]
-    for symbol in maxima:
-        size = polynomial.symbols[symbol]
-        inner = [piece for each in symbol.inputs for piece in pieces(each)]
-        result = [combine([(1, base), (size, piece)]) for base in result for piece in inner]
-    return result
+    found: dict[int, list[Polynomial]] = {}
+    for each in _within_maxima(polynomial):
+        result = [_without_maxima(each)]
+        for symbol in maxima(each):
+            size = each.symbols[symbol]
+            options = [piece for inner in symbol.inputs for piece in found[id(inner)]]
+            result = [combine([(1, base), (size, piece)]) for base in result for piece in options]
+        found[id(each)] = result
+    return found[id(polynomial)]

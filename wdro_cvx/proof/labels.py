@@ -6,7 +6,7 @@ from wdro_cvx._backend.numerics import Array
 from wdro_cvx.ambiguity.samples import Samples
 from wdro_cvx.proof.model import Group
 
-MAX_CLASSES = 32
+MAX_CLASSES = 32  # each is recognised on its own and has its own pieces: more is a regression
 
 
 def whole(samples: Samples, with_labels: bool) -> Group:

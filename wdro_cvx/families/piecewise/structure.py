@@ -27,9 +27,20 @@ class Term:
 
 @dataclass(frozen=True, eq=False)
 class Piecewise:
-    """A sum of terms that move independently of each other."""
+    """Σⱼ maxₖ aⱼₖ(v)ᵀξ + bⱼₖ(v), in which no two terms share a coordinate that can move.
+
+    With one term it is the loss of Esfahani and Kuhn 2018, section 5.1. There are several only if
+    the cost and the support separate too, so that each term takes its own worst move.
+    """
 
     terms: tuple[Term, ...]
+
+    def losses(self, v: Array, data: Array) -> Array:
+        total = np.zeros(len(data))
+        for term in self.terms:
+            slopes, offsets = term.pieces.at(v)
+            total += (term.view(data) @ slopes.T + offsets).max(axis=1)
+        return total
 
     def __str__(self) -> str:
         pieces = sum(term.pieces.count for term in self.terms)
@@ -55,7 +66,7 @@ def recognize_piecewise(loss: Polynomial, columns: int, transport: Transport) ->
 def expanded(loss: Polynomial) -> list[Polynomial]:
     count = count_pieces(loss)
     if count > MAX_PIECES:
-        size = f"{count:,}" if count < 10**9 else f"about 2^{count.bit_length() - 1}"
+        size = f"{count:,}" if count < 10**9 else "more than a billion"
         raise UnsupportedLossError(
             f"The loss's {len(loss.symbols)} maxima expand into {size} pieces, and the limit is "
             f"{MAX_PIECES:,}. A sum of maxima needs no expansion if each has its own coordinates "
