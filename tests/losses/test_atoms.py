@@ -172,7 +172,7 @@ def test_an_atom_has_cvxpys_value(name):
         (lambda x: cp.lambda_sum_largest(cp.diag(x), 2), "lambda_sum_largest"),
         (lambda x: cp.log_det(cp.diag(x)), "log_det"),
         (lambda x: cp.ceil(x[0]), "ceil"),
-        (lambda x: type("mine", (cp.exp,), {})(x[0]), "mine"),
+        (lambda x: type("mine", (cp.exp,), {"numeric": None})(x[0]), "mine"),
         (lambda x: cp.sum(cube(x) @ np.ones(2)), "more than two axes"),
         (lambda x: cp.dotsort(x, x), "weights must be constant"),
         (lambda x: x[0] / 0, "denominator is 0"),

@@ -31,6 +31,12 @@ def arguments(node: Any) -> list[Any]:
     return node.args if isinstance(node, Atom) else []
 
 
+def atom_name(node: Any) -> str:
+    """The name of a node's class; or of its base in cvxpy, if it computes what that does."""
+    own = (k for k in type(node).__mro__ if k.__module__[:6] == "cvxpy." or "numeric" in vars(k))
+    return next(own).__name__
+
+
 def walk(*roots: Any, children: Callable[[Any], list[Any]] = arguments) -> Iterator[Any]:
     """Each node once, children first, without recursion."""
     seen: set[int] = set()
@@ -103,7 +109,7 @@ def replaced(root: Any, replacements: Mapping[int, Any]) -> Any:
 
 def with_parameter_values(root: Any, parameters: list[cp.Parameter]) -> Any:
     """``root`` with these parameters, and what is made of them, as constants of known sign."""
-    fixed, constants = set(map(id, parameters)), {}
+    fixed, constants = set(map(id, parameters)), dict[int, Any]()
     for node in walk(root):
         children = arguments(node)
         if isinstance(node, cp.Constant) or (children and fixed.issuperset(map(id, children))):
@@ -145,9 +151,8 @@ def evaluate(node: Any, known: Mapping[int, Any]) -> Any:
     if isinstance(node, Atom):
         value = node.numeric([known[id(child)] for child in node.args]) if node.size else []
         # Some atoms, such as upper_tri, return the right entries in another shape.
-        return (
-            value if np.shape(value) == node.shape else flat(value).reshape(node.shape, order="F")
-        )
+        fits = np.shape(value) == node.shape
+        return value if fits else flat(value).reshape(node.shape, order="F")
     if getattr(node, "sparse_idx", None) is not None:  # its ``value`` warns
         return node.value_sparse
     if isinstance(node, PartialProblem) and not node.args[0].is_mixed_integer():

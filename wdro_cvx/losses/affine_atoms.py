@@ -92,6 +92,11 @@ def divide(builder: GraphBuilder, top: Linear, bottom: Linear, reciprocal: Curve
     return top * factors
 
 
+def _quotient(builder: GraphBuilder, node: Any, args: list[Linear]) -> Linear:
+    top, bottom = broadcast(node, args)
+    return divide(builder, top, bottom, RECIPROCAL)
+
+
 def _select(builder: GraphBuilder, node: Any, args: list[Linear]) -> Linear:
     """An atom that only rearranges: its own numpy code, run on positions, says how."""
     starts = np.cumsum([1, *(arg.height for arg in args)])
@@ -155,7 +160,7 @@ AFFINE_RULES: dict[str, Rule] = {
     "cumsum": lambda b, node, args: accumulate(node, args[0], Linear.__add__),
     "multiply": lambda b, node, args: times(b, *broadcast(node, args)),
     "MulExpression": _matmul,
-    "DivExpression": lambda b, node, args: divide(b, *broadcast(node, args), RECIPROCAL),
+    "DivExpression": _quotient,
     "kron": _kron,
     **dict.fromkeys(["conv", "convolve"], _convolve),
 }

@@ -14,6 +14,7 @@ import scipy.sparse as sp
 from wdro_cvx._backend.cvxpy_internals import kinds
 from wdro_cvx._backend.expressions import (
     arguments,
+    atom_name,
     cache_curvature,
     flat,
     hidden,
@@ -128,14 +129,14 @@ class ParsedLoss:
         if self.uses(node) != Uses.DECISION:
             return False
         is_real = self._complex.isdisjoint(map(id, arguments(node)))
-        return not (is_real and type(node).__name__ in AFFINE_RULES) or self._multiplies(node)
+        return not (is_real and atom_name(node) in AFFINE_RULES) or self._multiplies(node)
 
     def _multiplies(self, node: Any) -> bool:
         """Whether this is a product or quotient that is not linear."""
-        if type(node).__name__ not in PRODUCTS:
+        if atom_name(node) not in PRODUCTS:
             return False
         left, right = (bool(self.uses(child)) for child in node.args)
-        return right and (left or type(node).__name__ == "DivExpression")
+        return right and (left or atom_name(node) == "DivExpression")
 
     @property
     def uses_labels(self) -> bool:
@@ -147,7 +148,7 @@ class ParsedLoss:
         for node in self.nodes:
             if Uses.LABEL not in self.uses(node) or not node.args:
                 continue
-            own = self.uses(node) == Uses.LABEL and type(node).__name__ not in AFFINE_RULES
+            own = self.uses(node) == Uses.LABEL and atom_name(node) not in AFFINE_RULES
             if own or (self._multiplies(node) and Uses.LABEL in map(self.uses, node.args)):
                 return True
         return False
@@ -178,7 +179,7 @@ def translate(
     atoms = [node for node in nodes if id(node) not in known]
     parents = Counter(id(child) for node in atoms for child in node.args)
     for node in atoms:
-        name = type(node).__name__
+        name = atom_name(node)
         try:
             if name not in rules:
                 raise NoRule(f"the atom {name} is not supported here")

@@ -56,10 +56,10 @@ class Reference:
         known = {id(node): value_of(node) for node in parsed.nodes if not parsed.uses(node)}
         for each in parsed.decisions.inputs:
             known[id(each)] = self.v[parsed.decisions.columns(each)].reshape(each.shape, order="F")
-        atoms, results = [node for node in parsed.nodes if parsed.children(node)], []
+        atoms, results = [node for node in parsed.nodes if parsed.children(node)], list[Array]()
         for row in self.data:
             known[id(parsed.xi)] = perturbed(row[:size].reshape(parsed.xi.shape))
-            if parsed.uses_labels:
+            if parsed.y is not None and parsed.uses_labels:
                 label = row[size:] if self._label is None else self._label
                 known[id(parsed.y)] = label.reshape(parsed.y.shape)
             for node in atoms:

@@ -6,19 +6,26 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
+import cvxpy as cp
 import numpy as np
 
 from wdro_cvx._backend.numerics import Array, allowed_gap
+from wdro_cvx.ambiguity.ball import WassersteinBall
 from wdro_cvx.ambiguity.transport import Transport
 from wdro_cvx.errors import InfiniteRiskError
+from wdro_cvx.families import LOSS_FAMILIES
 from wdro_cvx.families.family import Family
+from wdro_cvx.losses.atoms import RULES
+from wdro_cvx.losses.decisions import Decisions
 from wdro_cvx.losses.evaluators import Evaluator, GraphLoss
+from wdro_cvx.losses.expression import ParsedLoss
 from wdro_cvx.losses.graph import Graph
 from wdro_cvx.losses.polynomials import expand
 from wdro_cvx.losses.reference import Reference
 from wdro_cvx.proof.bounds import RiskBounds, SearchOptions
 from wdro_cvx.proof.model import Case, Model
 
+_RULES = RULES | {name: rule for family in LOSS_FAMILIES for name, rule in family.atoms.items()}
 _WIDER = (1.5, 1e4)  # radii at which to look for a larger worst case: a near one and a far one
 _NO_GAIN = 1e-8  # relative: below it, a larger radius is taken to change nothing
 
@@ -80,11 +87,17 @@ class Match:
     obstacle: str | None
 
 
+def parse(loss: cp.Expression, ball: WassersteinBall) -> ParsedLoss:
+    """With the atoms that the families bring. Any family may then take a loss that has them."""
+    return ParsedLoss(loss, ball, _RULES)
+
+
 def first_match(
     families: Sequence[Family],
     evaluators: dict[bytes, Evaluator],
     references: list[Reference],
     transport: Transport,
+    decisions: Decisions,
 ) -> Match | str:
     """The first family that fits the loss under every label, or the reason why none does.
 
@@ -96,7 +109,9 @@ def first_match(
         structures: list[Any] = [None] * len(evaluators)
         if family.recognize:
             structures = [family.recognize(p, graphs[0].columns, transport) for p in polynomials]
-            if not structures or any(each is None for each in structures):
+            if not structures or any(
+                s is None or not family.fits(s, decisions) for s in structures
+            ):
                 continue
         reasons = (family.obstacle(each, transport) for each in structures)
         reason = next(filter(None, reasons), None) or _mismatch(structures, graphs, references)

@@ -24,7 +24,7 @@ from wdro_cvx.losses.evaluators import Evaluator, GraphLoss
 from wdro_cvx.losses.expression import ParsedLoss
 from wdro_cvx.losses.reference import Reference
 from wdro_cvx.losses.smooth import NumpyLoss, SmoothLoss
-from wdro_cvx.modeling.recognition import Match, Recognized, first_match
+from wdro_cvx.modeling.recognition import Match, Recognized, first_match, parse
 from wdro_cvx.proof.labels import MAX_CLASSES, by_label, whole
 from wdro_cvx.proof.model import Group, Model
 from wdro_cvx.risks.expectation import Expectation
@@ -90,7 +90,11 @@ class RobustRisk:
 
     @cached_property
     def _parsed(self) -> ParsedLoss | None:
-        return None if isinstance(self.loss, SmoothLoss) else ParsedLoss(self.loss, self.ball)
+        return None if isinstance(self.loss, SmoothLoss) else parse(self.loss, self.ball)
+
+    @property
+    def _decisions(self) -> Decisions:
+        return self._parsed.decisions if self._parsed else Decisions(self.variables)
 
     @property
     def variables(self) -> list[cp.Variable]:
@@ -140,7 +144,7 @@ class RobustRisk:
         for sides, group in self._groups:
             own, *others = (match.cases[_bytes(y)] for y in sides)
             groups.append(replace(group, cases=(own, *map(flip, others))))
-        decisions = parsed.decisions if parsed else Decisions(self.variables)
+        decisions = self._decisions
         is_convex = bool(parsed or self.loss.convex or not self.variables)
         model = Model(decisions, tuple(groups), transport, self.measure, is_convex)
         family = match.family
@@ -156,7 +160,7 @@ class RobustRisk:
             Reference(parsed, self.ball._transport, data, y) for y in labels.values() if parsed
         ]
         families = self.families if transport.radius else self.unregularised.families
-        match = first_match(families, evaluators, references, transport)
+        match = first_match(families, evaluators, references, transport, self._decisions)
         if isinstance(match, Match):
             return match
         many = b"" in labels and parsed and parsed.is_nonlinear_in_labels
@@ -166,12 +170,13 @@ class RobustRisk:
         )
 
     def _check_convex(self, labels: list[Label]) -> None:
-        if (parsed := self._parsed) is None:
+        parsed, loss = self._parsed, self.loss
+        if parsed is None or isinstance(loss, SmoothLoss):
             return
         for label in labels:
             check_convex(parsed, self.ball, label)
         y, values = self.ball._y, self.ball._samples.labels
-        if parsed.y is not y and self.loss.is_nonneg() and not parsed.loss.is_nonneg():
+        if parsed.y is not y and loss.is_nonneg() and not parsed.loss.is_nonneg():
             assert y is not None and values is not None
             if values.min() < 0 if y.is_nonneg() else values.max() > 0:
                 raise InvalidInputError(
