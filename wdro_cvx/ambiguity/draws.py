@@ -8,7 +8,7 @@ from typing import Any
 
 import cvxpy as cp
 import numpy as np
-from cvxpy.atoms.affine.unary_operators import NegExpression
+from cvxpy.atoms.affine import unary_operators
 
 from wdro_cvx._backend.numerics import Array
 from wdro_cvx.ambiguity.inputs import Names, order_by_name, row_names
@@ -22,7 +22,7 @@ class _NamedEntries:
     """
 
     __pandas_priority__ = 5000  # above a DataFrame's, so that pandas leaves ``series * xi`` to us
-    names: Names
+    names: Names = None
 
     def __array__(self: Any, dtype: Any = None, copy: Any = None) -> Array:
         """For ``series @ xi``, the entries in the series' order; otherwise numpy's default.
@@ -105,7 +105,7 @@ class Draw(_NamedEntries, cp.Parameter):
         return f"ball.{self.name()}"
 
     def __neg__(self) -> cp.Expression:
-        return _NegatedDraw(self)
+        return NegExpression(self)
 
     def __getitem__(self, key: Any) -> cp.Expression:
         """Whole numbers, slices and masks are positions, as in cvxpy. Anything else is a name."""
@@ -128,8 +128,11 @@ class Draw(_NamedEntries, cp.Parameter):
         return places[0]
 
 
-class _NegatedDraw(_NamedEntries, NegExpression):
-    """Python reads ``-ball.xi @ series`` as ``(-ball.xi) @ series``, so this keeps the names."""
+class NegExpression(_NamedEntries, unary_operators.NegExpression):
+    """Python reads ``-ball.xi @ series`` as ``(-ball.xi) @ series``, so this keeps the names.
+
+    It has the name of the atom that it is, by which the parser of losses knows it.
+    """
 
     @property
     def names(self) -> Names:  # type: ignore[override]
