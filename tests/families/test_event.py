@@ -99,3 +99,33 @@ def test_what_is_no_event_is_refused():
             wd.probability(event, ball)
     with pytest.raises(wd.UnsupportedLossError, match="affine functions"):
         wd.certify(wd.probability(cp.sum_squares(ball.xi) >= 1, ball))
+
+
+@pytest.mark.parametrize("count", [3, 7, 49, 107])
+@pytest.mark.parametrize("p, radius", [(1, 100), (2, 100), (np.inf, 100), (2, 0)])
+def test_a_probability_stays_between_0_and_1(count, p, radius):
+    rng = np.random.default_rng(count)
+    ball = wd.WassersteinBall(rng.normal(size=count), radius, p=p, weights=rng.random(count))
+    risk = wd.probability(ball.xi >= (1 if radius else -9), ball)
+    certificate = wd.certify(risk)
+    assert 1 - 1e-12 <= certificate.lower <= certificate.upper <= 1
+    assert 1 - 1e-12 <= risk.value <= 1
+    assert certificate.empirical <= 1
+
+
+def test_a_union_of_thousands_of_half_spaces():
+    rng = np.random.default_rng(0)
+    samples, normals = rng.normal(size=(50, 3)), rng.normal(size=(5000, 3))
+    sizes = np.linalg.norm(normals, axis=1)
+    levels = sizes * rng.uniform(2.5, 4, 5000)
+    ball = wd.WassersteinBall(samples, 0.05, p=1)
+    nearest = np.sort(np.maximum((levels - samples @ normals.T) / sizes, 0).min(axis=1))
+    expected = np.interp(0.05, np.cumsum(nearest) / 50, np.arange(1, 51) / 50)
+    event = cp.max(normals @ ball.xi - levels) >= 0
+    assert wd.probability(event, ball).value == pytest.approx(expected)
+
+
+def test_an_event_that_multiplies_out_too_far_is_refused():
+    ball = wd.WassersteinBall(np.zeros((1, 40)), 0.1)
+    with pytest.raises(wd.UnsupportedLossError, match="multiplies out"):
+        wd.certify(wd.probability(cp.abs(ball.xi) >= 1, ball))

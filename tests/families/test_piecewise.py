@@ -161,3 +161,10 @@ def test_a_supremum_that_is_only_approached():
     certificate = certified(wd.expectation(cp.pos(ball.xi - 1), ball), ball)
     assert certificate.upper == pytest.approx(0.5)
     assert not certificate.attained
+
+
+def test_an_order_near_one_on_an_open_box():
+    ball = wd.WassersteinBall(X, 0.5, p=1.002, support=wd.Box(lower=-1))
+    certificate = wd.certify(wd.expectation(ball.xi @ [3, 4], ball))
+    assert certificate.proven
+    assert certificate.upper == pytest.approx(X.mean(axis=0) @ [3, 4] + 2.5)

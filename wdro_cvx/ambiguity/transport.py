@@ -12,6 +12,8 @@ from wdro_cvx.ambiguity.supports.box import BoxRegion
 from wdro_cvx.ambiguity.supports.ellipsoid import EllipsoidRegion
 from wdro_cvx.ambiguity.supports.region import DUAL_NORM, Inequalities, Region
 
+_SPREAD_ROWS = 1000  # enough for a typical distance
+
 
 @dataclass(frozen=True, eq=False)
 class Transport:
@@ -42,6 +44,7 @@ class Transport:
 
     @property
     def budget(self) -> float:
+        """ρᵖ, the most that moves may cost on average."""
         return 0.0 if self.p == np.inf else self.radius**self.p
 
     @property
@@ -51,10 +54,11 @@ class Transport:
     @cached_property
     def free(self) -> Array:
         """The entries of a shift that move anything."""
-        return np.asarray(self.matrix.any(axis=0))
+        return np.asarray(self.scale != 0 if self.scale.ndim == 1 else self.scale.any(axis=0))
 
     @cached_property
     def movable(self) -> Array:
+        """The coordinates of ξ that some shift changes."""
         return np.asarray(self.scale != 0 if self.scale.ndim == 1 else self.scale.any(axis=1))
 
     @property
@@ -94,7 +98,7 @@ class Transport:
         extents = np.where(self.movable, upper - lower, 0.0)
         if self.scale.ndim == 1:
             return float(self.length(ratio(extents, self.scale)))
-        return float(self.length(product(np.abs(np.linalg.pinv(self.scale)), extents).sum(axis=1)))
+        return float(self.length(product(np.abs(self._inverse), extents).sum(axis=1)))
 
     @property
     def is_separable(self) -> bool:
@@ -110,8 +114,20 @@ class Transport:
     def step(self, shifts: Array) -> Array:
         return shifts * self.scale if self.scale.ndim == 1 else shifts @ self.scale.T
 
+    @cached_property
+    def _inverse(self) -> Array:
+        """Takes a step to its shift of least Euclidean length, whatever the units of ξ."""
+        units = ratio(self.movable, lengths(self.scale, 2))
+        return np.linalg.pinv(self.scale * units[:, None]) * units
+
+    def shift(self, steps: Array) -> Array:
+        """A shift that takes each step, or else the part of it that ``scale`` allows."""
+        if self.scale.ndim == 1:
+            return product(steps, ratio(self.movable, self.scale))
+        return steps @ self._inverse.T
+
     def pull(self, slopes: Array) -> Array:
-        """A gradient in ξ, as a gradient in the shift."""
+        """Pull a gradient in ξ back to a gradient in the shift: scaleᵀ·slope."""
         return slopes * self.scale if self.scale.ndim == 1 else slopes @ self.scale
 
     def moved(self, data: Array, shifts: Array, *, clipped: bool = True) -> Array:
@@ -156,7 +172,7 @@ class Transport:
             return ratio(slope_norm, self.p * multiplier) ** (1 / (self.p - 1))
 
     def free_gain(self, slope_norm: Array, multiplier: Array | float) -> Array:
-        """That maximum."""
+        """That maximum: the conjugate of the cost."""
         length = self.free_length(slope_norm, multiplier)
         return length if self.p == 1 else product(length, slope_norm * (1 - 1 / self.p))
 
@@ -207,8 +223,5 @@ class Transport:
 
     def spread(self, data: Array) -> float:
         """A typical distance between samples, as a length of shift; 0 if they coincide."""
-        points = data[:: max(len(data) // 1000, 1), : self.size]
-        centred = points - points.mean(axis=0)
-        if self.scale.ndim == 1:
-            return float(self.length(product(centred, ratio(self.movable, self.scale))).mean())
-        return float(self.length(centred @ np.linalg.pinv(self.scale).T).mean())
+        points = data[:: max(len(data) // _SPREAD_ROWS, 1), : self.size]
+        return float(self.length(self.shift(points - points.mean(axis=0))).mean())

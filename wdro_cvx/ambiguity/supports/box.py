@@ -30,7 +30,6 @@ class Box(Support):
             self._region((max(self.lower.size, self.upper.size),), None)
 
     def _region(self, shape: tuple[int, ...], columns: Names) -> BoxRegion | None:
-        shape = (shape,) if isinstance(shape, int) else shape
         lower = per_coordinate(self.lower, self._names[0], "lower", shape, columns)
         upper = per_coordinate(self.upper, self._names[1], "upper", shape, columns)
         for j in np.flatnonzero(lower > upper):
@@ -85,6 +84,3 @@ class BoxRegion(Region):
 
     def on(self, columns: Array) -> BoxRegion:
         return BoxRegion(self.lower[columns], self.upper[columns])
-
-    def faces(self) -> PolytopeRegion:
-        return self.inequalities

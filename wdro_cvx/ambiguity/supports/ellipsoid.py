@@ -36,7 +36,6 @@ class Ellipsoid(Support):
         self._region(self.center.shape if self.center.ndim > 1 else (size,), None)
 
     def _region(self, shape: tuple[int, ...], columns: Names) -> EllipsoidRegion:
-        shape = (shape,) if isinstance(shape, int) else shape
         size = prod(shape)
         center = per_coordinate(self.center, self._names[0], "center", shape, columns)
         if self.shape.shape == (size, size):
@@ -117,6 +116,11 @@ class EllipsoidRegion(Inequalities):
 
     def slacks(self, points: Array) -> Array:
         return 1 - lengths(self.whiten(points), 2)[:, None]
+
+    def conic_form(self, points: Array) -> tuple[Array, Array, bool]:
+        places = self.whiten(points)
+        offsets = np.column_stack([np.maximum(lengths(places, 2), 1), places])
+        return np.pad(-self.inverse, ((1, 0), (0, 0))), offsets, False
 
     def pull_inside(self, origins: Array, steps: Array) -> Array:
         start, step = self.whiten(origins), steps @ self.inverse.T

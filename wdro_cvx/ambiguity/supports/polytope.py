@@ -39,7 +39,6 @@ class Polytope(Support):
             raise InvalidInputError("The Polytope is empty: no point has A @ point <= b.")
 
     def _region(self, shape: tuple[int, ...], columns: Names) -> PolytopeRegion:
-        shape = (shape,) if isinstance(shape, int) else shape
         if self.A.shape[1] != (size := prod(shape)):
             raise InvalidInputError(f"A has {self.A.shape[1]} columns, but samples has {size}.")
         sizes = lengths(self.A, 2)
@@ -94,11 +93,14 @@ class PolytopeRegion(Inequalities):
     def excess_rates(self, scale: Array, norm: float) -> Array:
         return lengths(self.normals @ scale, DUAL_NORM[norm])
 
+    def conic_form(self, points: Array) -> tuple[Array, Array, bool]:
+        return self.normals, np.maximum(self.slacks(points), 0), True
+
     def pull_inside(self, origins: Array, steps: Array) -> Array:
         # A step along a facet may leave it by rounding, and must not be cut to nothing for that.
-        slacks = np.maximum(-self.excess(origins), 0) + self.rounding(abs(origins) + abs(steps))
-        rises = steps @ self.normals.T
-        return np.where(rises > slacks, ratio(slacks, rises), 1.0).min(axis=1, initial=1.0)
+        slacks, rises = np.maximum(self.slacks(origins), 0), steps @ self.normals.T
+        leaves = rises > slacks + self.rounding(abs(origins) + abs(steps))
+        return np.where(leaves, ratio(slacks, rises), 1.0).min(axis=1, initial=1.0)
 
     def chord(self, origins: Array, step: Array) -> tuple[Array, Array]:
         rises, slacks = self.normals @ step, -self.excess(origins)

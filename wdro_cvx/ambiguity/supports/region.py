@@ -128,6 +128,13 @@ class Inequalities(Region):
         return -self.excess(points)
 
     @abstractmethod
+    def conic_form(self, points: Array) -> tuple[Array, Array, bool]:
+        """G, and an h for each point, such that a step s stays inside where h − Gs ∈ K.
+
+        The flag is True if K is the orthant, and False if it is the second-order cone.
+        """
+
+    @abstractmethod
     def pull_inside(self, origins: Array, steps: Array) -> Array:
         """The largest share in [0, 1] of each step that stays inside."""
 

@@ -10,9 +10,14 @@ from wdro_cvx.proof.model import Case
 from wdro_cvx.proof.oracle import InnerMaxima
 from wdro_cvx.proof.trust_region import trust_region
 
+_TIE = 1e-12  # gains this close, relatively, are equal but for rounding
 
-class NormOracle:
-    """For p = 1: above the Lipschitz constant, no move pays."""
+
+class OrderOneOracle:
+    """For p = 1, sup over u of ‖r + Mu‖₂ − λ‖u‖ is ‖r‖₂ if λ is at least the operator norm of M.
+
+    Below that it is infinite (Esfahani and Kuhn 2018, theorem 6.3).
+    """
 
     attains = True
 
@@ -29,12 +34,15 @@ class NormOracle:
         return InnerMaxima.staying(self._losses, self._rank)
 
     def recession_directions(self) -> Array:
-        steepest = self._shifts[self._gains >= self.growth_rate * (1 - 1e-12)]
+        steepest = self._shifts[self._gains >= self.growth_rate * (1 - _TIE)]
         return np.vstack([steepest, -steepest])
 
 
 def _vertices(transport: Transport) -> Array:
-    """Of the unit ball of ℓ1 or ℓ∞, in the entries that move. A convex function peaks at one."""
+    """Of the unit ball of ℓ1 or ℓ∞, up to sign. A convex function peaks at one.
+
+    The program lists them too, by other code, so that a fault in either shows as a gap.
+    """
     axes = np.eye(transport.rank)[transport.free]
     if transport.norm == 1 or not len(axes):
         return axes
@@ -42,7 +50,7 @@ def _vertices(transport: Transport) -> Array:
     return (1.0 - 2 * bits) @ axes
 
 
-class DistanceOracle:
+class OrderTwoOracle:
     """For p = 2 and ℓ2, the best u for ‖r + Mu‖ − λ‖u‖² is Mᵀz/2λ.
 
     The unit vector z maximises z·r + ‖Mᵀz‖²/4λ, which is a trust-region problem.
@@ -67,11 +75,14 @@ class DistanceOracle:
             np.zeros_like(residuals),
             np.ones(len(residuals)),
         )
-        pulls = units / (2 * multiplier)
-        loss, cost = lengths(residuals + pulls * squares, 2), np.square(pulls) @ squares
+        scaled = units / (2 * multiplier)
+        loss, cost = lengths(residuals + scaled * squares, 2), np.square(scaled) @ squares
         bound = np.maximum(bound, loss - multiplier * cost)
         return InnerMaxima(
-            bound + self._offset, loss + self._offset, cost, lambda rows: pulls[rows] @ self._matrix
+            bound + self._offset,
+            loss + self._offset,
+            cost,
+            lambda rows: scaled[rows] @ self._matrix,
         )
 
     def recession_directions(self) -> Array:

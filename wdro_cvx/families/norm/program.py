@@ -1,4 +1,9 @@
-"""The finite program of ‖A(θ)ξ + c(θ)‖₂ for p = 1: the mean, plus the radius times ‖A‖."""
+"""The finite program of ‖A(x)ξ + c(x)‖₂ for p = 1 and no support.
+
+The worst mean is the empirical one plus ρ times the loss's Lipschitz constant (Esfahani and Kuhn
+2018, theorem 6.3), which is the largest ‖A·scale·u‖₂ over ‖u‖ ≤ 1. That is a spectral norm for ℓ2,
+and a maximum over the corners of the unit ball for ℓ1 and ℓ∞.
+"""
 
 from __future__ import annotations
 
@@ -16,6 +21,8 @@ from wdro_cvx.reformulation.dual import DualVariables, Reformulation
 from wdro_cvx.reformulation.matrices import block_matrices, diagonal, transposed
 from wdro_cvx.reformulation.sample_average import on_rows
 
+_COPIES = 4  # of each row's forms, allowed for while they are sorted into cones
+
 
 def corners(transport: Transport) -> Array:
     """One of each opposite pair of corners of the unit ball, for the norms 1 and inf."""
@@ -32,7 +39,7 @@ def reformulate_norm(program: Program, model: Model, reach: float) -> Reformulat
         count, options = len(group.data), []
         for case, transport in model.options(group):
             forms = case.structure.forms
-            check_size(program.nonzeros + 4 * forms.count * group.data.size)
+            check_size(program.nonzeros + _COPIES * forms.count * group.data.size)
             sizes = program.norms(transposed(on_rows(program, forms, group.data), count), count, 2)
             for factor, rates in model.measure.branches:
                 options.append(

@@ -10,10 +10,12 @@ import numpy as np
 from wdro_cvx._backend.linear import Linear
 from wdro_cvx._backend.numerics import Array, lengths
 from wdro_cvx.ambiguity.transport import Transport
-from wdro_cvx.families.link.structure import _CONSTANT
 from wdro_cvx.losses.forms import Forms
 from wdro_cvx.losses.functions import SQRT, SQUARE
-from wdro_cvx.losses.polynomials import Polynomial, combine, forms
+from wdro_cvx.losses.polynomials import NONE, Polynomial, combine, forms
+
+MAX_CUBE = 10  # dimensions in which the corners of an ℓ∞ ball are listed: 512 cones
+_CONSTANT = (0, NONE, NONE)
 
 
 @dataclass(frozen=True, eq=False)
@@ -47,9 +49,6 @@ def recognize_norm(loss: Polynomial, columns: int, transport: Transport) -> Norm
     return Norm(forms(entries, range(columns)), loss.offset())
 
 
-MAX_CUBE = 10  # dimensions in which the corners of an ℓ∞ ball are listed
-
-
 def norm_obstacle(norm: Norm, transport: Transport) -> str | None:
     if transport.radius == 0:
         return None
@@ -60,7 +59,7 @@ def norm_obstacle(norm: Norm, transport: Transport) -> str | None:
     return None
 
 
-def distance_obstacle(norm: Norm, transport: Transport) -> str | None:
+def order_two_obstacle(norm: Norm, transport: Transport) -> str | None:
     if transport.p == transport.norm == 2 and transport.region is None:
         return None
     return f"{norm} has a closed worst case for p = 2 with norm 2 and no support only"

@@ -9,7 +9,7 @@ from wdro_cvx.proof.search import by_oracle
 FAMILY = Family(
     name="piecewise",
     recognize=recognize_piecewise,
-    worst_case=by_oracle(PiecewiseOracle),
+    worst_case=by_oracle(PiecewiseOracle, takes_options=True),
     program=reformulate_piecewise,
     is_convex_in_xi=True,
 )

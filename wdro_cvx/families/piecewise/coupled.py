@@ -1,7 +1,11 @@
-"""The best move of an affine loss inside a polytope or an ellipsoid, by a small conic program.
+"""Inner maxima of a maximum of affine pieces in a polytope or an ellipsoid.
 
-The solver only proposes. Its multipliers give a bound, and its duals a move, that we evaluate.
+A piece's best move maximises gᵀu − λ‖u‖ᵖ subject to h − Gu ∈ K, a small conic program. Whatever
+multipliers y ∈ K the solver returns, the gain is at most hᵀy + sup over r of ‖g − Gᵀy‖*·r − λrᵖ.
+One y bounds its piece on every row and at every λ, so most pairs of row and piece need no solve.
 """
+
+from __future__ import annotations
 
 from dataclasses import replace
 
@@ -9,74 +13,155 @@ import numpy as np
 
 from wdro_cvx._backend.direct import minimise
 from wdro_cvx._backend.linear import Linear
-from wdro_cvx._backend.numerics import Array, product
+from wdro_cvx._backend.numerics import Array, blocks, product, ratio
 from wdro_cvx._backend.program import Program
-from wdro_cvx.ambiguity.regions import CoupledRegion, PolytopeRegion
 from wdro_cvx.ambiguity.transport import Transport
-from wdro_cvx.reformulation.conjugate import cost_conjugate, in_shift, push
+from wdro_cvx.families.piecewise.terms import FreeTerm
+from wdro_cvx.proof.oracle import InnerMaxima
+from wdro_cvx.proof.shift_limits import BATCH, ShiftLimits, corrected
 
-_MARGIN = 2e-9  # for p = 1, solving at a multiplier this much lower absorbs the solver's residuals
-_BATCH = 256
-
-
-def growth_rate_within(
-    transport: Transport, coupled: CoupledRegion, gradient: Array
-) -> tuple[float, Array]:
-    """For p = 1: the steepest slope along a ray that stays inside, and that ray."""
-    slope_norm = float(transport.slope_norm(gradient))
-    if transport.is_bounded or slope_norm == 0 or not isinstance(coupled, PolytopeRegion):
-        return 0.0, np.zeros_like(gradient)
-    program, normals = Program(1), transport.pull(coupled.normals)
-    normals = normals / (np.abs(normals).max() or 1.0)
-    multipliers, left = program.new(len(normals), nonneg=True), program.new(len(gradient))
-    program.zero(-multipliers.times(normals) - left + gradient / slope_norm)
-    answer = minimise(program, program.norms(left, 1, transport.dual_norm))
-    rest = gradient / slope_norm - np.maximum(multipliers(answer.x), 0) @ normals
-    share = float(transport.slope_norm(rest))
-    return (share * slope_norm * (1 + 4 * _MARGIN) if share > 1e-9 else 0.0), answer.duals
+# For p = 1, any excess of ‖g − Gᵀy‖* over λ makes the bound infinite. So the solver is given a λ
+# that is lower by these margins, relative to λ and to ‖g‖*, which its residuals mostly stay within.
+_MARGIN, _RESIDUAL = 2e-9, 1e-11
+_FLAT = 1e-9  # a slope along a ray this small, beside ‖g‖*, is the solver's residual
 
 
-def moves_within(
-    transport: Transport, coupled: CoupledRegion, data: Array, gradient: Array, multiplier: float
-) -> tuple[Array, Array]:
-    """For each row, a bound on the gain net of cost, and a shift that nearly earns it."""
-    parts = [
-        _solve(transport, coupled, data[start : start + _BATCH], gradient, multiplier)
-        for start in range(0, len(data), _BATCH)
-    ]
-    return np.concatenate([bound for bound, _ in parts]), np.vstack([move for _, move in parts])
+class CoupledTerm(FreeTerm):
+    def _recession(self) -> tuple[Array, Array]:
+        """For p = 1, the steepest slope along a ray: the best move of length 1 in Gu ∈ −K."""
+        transport, gradients = self._transport, self._gradients
+        limits = ShiftLimits.of(transport, self._data[:1])
+        # Multipliers that bound each piece: those of its steepest ray, and of its latest solve.
+        self._known = np.zeros((2, len(gradients), len(limits.matrix)))
+        rays = np.zeros_like(gradients)
+        if transport.p != 1 or transport.is_bounded:
+            return np.zeros(len(gradients)), rays
+        unit_ball = replace(transport, p=np.inf, radius=1.0)
+        sloped = np.flatnonzero(self.slope_norms)
+        for start in range(0, len(sloped), BATCH):
+            pieces = sloped[start : start + BATCH]
+            cone = replace(limits, offsets=np.zeros((len(pieces), len(limits.matrix))))
+            rays[pieces], self._known[0, pieces] = _propose(unit_ball, cone, gradients[pieces], 0.0)
+        rates = transport.slope_norm(gradients - limits.slopes(self._known[0]))
+        return np.where(rates > _FLAT * self.slope_norms, rates * (1 + 4 * _MARGIN), 0.0), rays
 
+    def maximise(self, multiplier: float) -> InnerMaxima:
+        """The free maxima, corrected on the rows whose free move may leave the support."""
+        free, chosen = self._by_block(multiplier)
+        lengths = self._transport.free_length(self.slope_norms, multiplier)[chosen]
+        is_held = (self._clearance < lengths) | np.isinf(lengths)
+        held = np.flatnonzero(is_held)
+        moves = np.empty((len(held), self._transport.rank))
+        for part in blocks(len(held), sum(self._known.shape[1:])):
+            rows = held[part]
+            free.bound[rows], free.loss[rows], moves[part] = self._confined(rows, multiplier)
+        free.cost[held] = self._transport.cost(moves)
 
-def _solve(
-    transport: Transport, coupled: CoupledRegion, data: Array, gradient: Array, multiplier: float
-) -> tuple[Array, Array]:
-    points, p = data[:, : transport.size], transport.p
-    slope_norm, stride = float(transport.slope_norm(gradient)), np.abs(transport.scale).max()
-    if isinstance(coupled, PolytopeRegion):
-        across = np.abs(coupled.excess(points)).max() / stride or transport.radius
-    else:
-        across = np.abs(coupled.shape).max() / stride
-    free = float(transport.free_length(np.array(slope_norm), multiplier))
-    unit = free if p == np.inf else min(free, across)
-    mu = 0.0 if p == np.inf else multiplier * unit ** (p - 1) / slope_norm
-    if p == 1:
-        mu = max(mu * (1 - _MARGIN) - 1e-11, mu / 2)
+        def shifts(rows: Array) -> Array:
+            result = free.shifts(rows)
+            result[is_held[rows]] = moves[np.searchsorted(held, rows[is_held[rows]])]
+            return result
 
-    program = Program(1)
-    pushed, left = push(program, coupled, points), program.new(len(points) * len(gradient))
-    wanted = np.tile(gradient / slope_norm, len(points))
-    program.zero(-in_shift(pushed.slopes, transport) * (1 / stride) - left + wanted)
-    regulariser = cost_conjugate(
-        program, left, replace(transport, radius=1.0), Linear.constant([mu])
-    )
-    answer = minimise(program, regulariser + pushed.heights * (1 / (stride * unit)))
+        return replace(free, shifts=shifts)
 
-    slopes, heights = (part * (slope_norm / stride) for part in pushed.at(answer.x))
-    rest = transport.slope_norm(gradient - transport.pull(slopes))
-    gains = transport.free_gain(rest, multiplier)
-    if transport.is_bounded and p < np.inf:
-        # No move is longer than the support is wide, which caps the harm of a residual.
-        gains = np.minimum(
-            gains, product(np.maximum(rest - multiplier * (p == 1), 0), transport.widest)
+    def _confined(self, rows: Array, multiplier: float) -> tuple[Array, Array, Array]:
+        """The bound, loss and shift. Each row tries the pieces whose bounds lead, ever more."""
+        transport, data, values = self._transport, self._data[rows], self._pieces_on(rows)
+        limits, every = ShiftLimits.of(transport, data), np.arange(len(rows))
+
+        def bounds_by(y: Array, pieces: Array | slice) -> Array:
+            gains = self._conjugate(self._gradients[pieces] - limits.slopes(y), multiplier)
+            return values[pieces] + y @ limits.offsets.T + gains[:, None]
+
+        bounds = values + self._conjugate(self._gradients, multiplier)[:, None]
+        for y in self._known:
+            np.fmin(bounds, bounds_by(y, slice(None)), out=bounds)
+        loss, shifts = values.max(axis=0), np.zeros((len(rows), transport.rank))
+        net, untried, width = loss.copy(), bounds > values, 1.0
+        while (untried := untried & (bounds > net)).any() and not self._options.is_late:
+            ranked = np.argsort(np.where(untried, -bounds, np.inf), axis=0)[: int(width)]
+            chosen = untried[ranked, every]
+            pending = ranked[chosen], chosen.nonzero()[1]
+            untried[pending], width = False, 1.5 * width
+            while (
+                may_win := bounds[pending] > net[pending[1]]
+            ).any() and not self._options.is_late:
+                k, i = (each[may_win][:BATCH] for each in pending)
+                pending = pending[0][may_win][BATCH:], pending[1][may_win][BATCH:]
+                own, gradients = limits.take(i), self._gradients[k]
+                moves, y = _best_moves(transport, own, gradients, multiplier)
+                y = self._dual_feasible(y, k, own, multiplier)
+                gains = self._conjugate(gradients - own.slopes(y), multiplier)
+                gains += (y * own.offsets).sum(axis=1)
+                bounds[k, i] = np.fmin(bounds[k, i], values[k, i] + gains)
+                self._known[1, k], pieces = y, np.unique(k)
+                bounds[pieces] = np.fmin(bounds[pieces], bounds_by(self._known[1, pieces], pieces))
+
+                moves = transport.confine(data[i], moves)
+                after = values[k, i] + (moves * gradients).sum(axis=1)
+                offers = after - multiplier * transport.cost(moves)
+                np.maximum.at(net, i, offers)
+                won = offers == net[i]
+                loss[i[won]], shifts[i[won]] = after[won], moves[won]
+        return np.maximum(bounds.max(axis=0), net), loss, shifts
+
+    def _dual_feasible(self, y: Array, k: Array, limits: ShiftLimits, multiplier: float) -> Array:
+        """For p = 1, y mixed with the multipliers of the steepest ray until ‖g − Gᵀy‖* ≤ λ."""
+        transport, of_ray = self._transport, self._known[0, k]
+        if transport.p != 1 or transport.is_bounded:
+            return y
+        own, least = (
+            transport.slope_norm(self._gradients[k] - limits.slopes(each)) for each in (y, of_ray)
         )
-    return heights + gains, transport.confine(data, unit * answer.duals.reshape(len(points), -1))
+        excess = np.maximum(own - multiplier * (1 - _RESIDUAL), 0)
+        return y + np.clip(ratio(excess, own - least), 0, 1)[:, None] * (of_ray - y)
+
+    def _conjugate(self, gradients: Array, multiplier: float) -> Array:
+        """At least gᵀu − λ‖u‖ᵖ, for any shift that is no longer than the support is wide."""
+        transport = self._transport
+        sizes = transport.slope_norm(gradients)
+        gains = transport.free_gain(sizes, multiplier)
+        if transport.p == np.inf or not transport.is_bounded:
+            return gains
+        rates = np.maximum(sizes - multiplier * (transport.p == 1), 0)
+        return np.minimum(gains, product(rates, transport.widest))
+
+
+def _best_moves(
+    transport: Transport, limits: ShiftLimits, gradients: Array, multiplier: float
+) -> tuple[Array, Array]:
+    """Each row's shift and multipliers. A free move that stays inside needs no solver."""
+    lengths = transport.free_length(transport.slope_norm(gradients), multiplier)
+    is_finite = np.isfinite(lengths)
+    shifts = np.where(is_finite, lengths, 0)[:, None] * transport.steepest(gradients)
+    y = np.zeros(limits.offsets.shape)
+    if len(held := np.flatnonzero(~(is_finite & limits.allow(shifts)))):
+        shifts[held], y[held] = _propose(transport, limits.take(held), gradients[held], multiplier)
+    return shifts, y
+
+
+def _propose(
+    transport: Transport, limits: ShiftLimits, gradients: Array, multiplier: float
+) -> tuple[Array, Array]:
+    """The solver's shifts and multipliers. Each problem is posed in units in which it is near 1."""
+    p, count, sizes = transport.p, len(gradients), transport.slope_norm(gradients)
+    units = transport.free_length(sizes, multiplier)
+    units = np.minimum(units, limits.typical_slack() or (np.inf if p > 1 else transport.radius))
+    program = Program(1)
+    shifts = program.new(gradients.size)
+    read_multipliers = limits.impose(program, shifts, units)
+    objective = shifts * (-gradients / sizes[:, None])
+    if p == np.inf:
+        program.bound_norms(shifts, Linear.constant(transport.radius / units), transport.norm)
+    else:
+        prices = multiplier * units ** (p - 1) / sizes
+        costs = lengths = program.norms(shifts, count, transport.norm)
+        if p == 1:
+            prices = np.maximum(prices * (1 - _MARGIN) - _RESIDUAL, prices / 2)
+        else:
+            costs = program.new(count)
+            program.power(costs, Linear.constant(np.ones(count)), lengths, 1 / p)
+        objective = Linear.stack([objective, costs * prices])
+    answer = minimise(program, objective)
+    moves = shifts(answer.x).reshape(count, -1) * units[:, None]
+    return corrected(moves, limits), read_multipliers(answer) * sizes[:, None]

@@ -1,6 +1,11 @@
 """The finite program of a maximum of affine pieces, or of a sum of separate maxima.
 
-After Esfahani and Kuhn 2018, with one multiplier vector per piece wherever that is exact.
+The risk is the least λρᵖ + Σᵢ wᵢsᵢ such that, for each sample ξᵢ and piece aₖᵀξ + bₖ, some z has
+
+    sᵢ ≥ aₖᵀξᵢ + bₖ + σ(z) − zᵀξᵢ + sup over u of (aₖ − z)ᵀ·scale·u − λ‖u‖ᵖ,
+
+where σ is the support function of a closed convex support (Esfahani and Kuhn 2018, theorem 4.2).
+With no support z is 0. On a box with p = norm = 1 or inf, one z serves all the samples.
 """
 
 from __future__ import annotations
@@ -23,8 +28,8 @@ from wdro_cvx.reformulation.sample_average import SampleAverage, rows_of
 
 
 @dataclass(frozen=True, eq=False)
-class _Option:
-    """One branch of the risk, with the label kept or flipped."""
+class _Branch:
+    """One branch of the risk measure, with the label kept or flipped."""
 
     terms: tuple[Term, ...]
     factor: float
@@ -43,13 +48,13 @@ def reformulate_piecewise(program: Program, model: Model, reach: float) -> Refor
     variables, transport = DualVariables(program, model), model.transport
     reformulation, own = variables.reformulation(""), 0
     for group in model.groups:
-        options = [
-            _Option(case.structure.terms, factor, variables.offset(rates, case), moves)
+        branches = [
+            _Branch(case.structure.terms, factor, variables.offset(rates, case), moves)
             for factor, rates in model.measure.branches
             for case, moves in model.options(group)[: None if factor else 1]
         ]
         if is_compact(transport):
-            _add_shared(program, reformulation, variables.mu, options, group, np.inf)
+            _add_shared(program, reformulation, variables.mu, branches, group, np.inf)
             continue
         near = transport.clearance(group.data) < (
             transport.radius if transport.p == np.inf else reach
@@ -58,11 +63,11 @@ def reformulate_piecewise(program: Program, model: Model, reach: float) -> Refor
         own += near.sum()
         if not near.all():
             far = group if not near.any() else group.take(~near, group.weights[~near].sum())
-            _add_shared(program, reformulation, variables.mu, options, far, reach)
+            _add_shared(program, reformulation, variables.mu, branches, far, reach)
             reformulation.is_exact &= transport.p == np.inf
         if near.any():
             data = group.data[near]
-            values = [_own_rows(program, variables.mu, option, data) for option in options]
+            values = [_own_rows(program, variables.mu, branch, data) for branch in branches]
             reformulation.head += program.maximum(values).dot(group.weights[near])
     reformulation.summary = "the dual of Esfahani and Kuhn (2018), " + (
         "compact: all samples share each piece's multipliers"
@@ -76,25 +81,25 @@ def _add_shared(
     program: Program,
     reformulation: Reformulation,
     mu: Linear,
-    options: list[_Option],
+    branches: list[_Branch],
     group: Group,
     reach: float,
 ) -> None:
     """Add rows whose pieces share one regulariser, or one vector of multipliers."""
     averages = [
-        [_shared_average(program, mu, term, option, group, reach) for term in option.terms]
-        for option in options
+        [_shared_average(program, mu, term, branch, group, reach) for term in branch.terms]
+        for branch in branches
     ]
-    if len(options) == 1:
+    if len(branches) == 1:
         reformulation.averages += averages[0]
-        reformulation.head += options[0].offset * group.weights.sum()
+        reformulation.head += branches[0].offset * group.weights.sum()
     elif all(len(each) == 1 for each in averages):
         tables = {id(each[0].data): each[0].data for each in averages}
         stacked = []
-        for (average,), option in zip(averages, options, strict=True):
+        for (average,), branch in zip(averages, branches, strict=True):
             assert average.affine is not None
             stacked.append(
-                _widened(average.affine, average.data, list(tables.values())).plus(option.offset)
+                _widened(average.affine, average.data, list(tables.values())).plus(branch.offset)
             )
         data = np.hstack(list(tables.values())) if len(tables) > 1 else averages[0][0].data
         reformulation.averages.append(SampleAverage(data, group.weights, Forms.stack(stacked)))
@@ -104,8 +109,8 @@ def _add_shared(
             + sum(average.nonzeros + average.data.size for each in averages for average in each)
         )
         values = [
-            Linear.total([option.offset, *(_row_values(program, average) for average in each)])
-            for each, option in zip(averages, options, strict=True)
+            Linear.total([branch.offset, *(_row_values(program, average) for average in each)])
+            for each, branch in zip(averages, branches, strict=True)
         ]
         reformulation.head += program.maximum(values).dot(group.weights)
 
@@ -123,22 +128,22 @@ def _widened(forms: Forms, own: Array, tables: list[Array]) -> Forms:
     return Forms(forms.slopes.place(places, forms.count * width), forms.offsets)
 
 
-def _prepared(term: Term, option: _Option) -> tuple[Forms, Transport]:
+def _prepared(term: Term, branch: _Branch) -> tuple[Forms, Transport]:
     """A term's pieces in one branch, and the transport of the coordinates that it sees."""
-    transport = option.transport.on(term.columns[term.columns < option.transport.size])
-    if option.factor:
-        return term.pieces * option.factor, transport
+    transport = branch.transport.on(term.columns[term.columns < branch.transport.size])
+    if branch.factor:
+        return term.pieces * branch.factor, transport
     return Forms(Linear.zeros(term.pieces.width), Linear.zeros(1)), transport
 
 
 def _shared_average(
-    program: Program, mu: Linear, term: Term, option: _Option, group: Group, reach: float
+    program: Program, mu: Linear, term: Term, branch: _Branch, group: Group, reach: float
 ) -> SampleAverage:
-    (pieces, transport), data = _prepared(term, option), term.view(group.data)
+    (pieces, transport), data = _prepared(term, branch), term.view(group.data)
     slopes = pieces.leading(transport.size).compact()
     if not slopes.vals.size or transport.radius == 0:
         return SampleAverage(data, group.weights, pieces)
-    if transport.box and is_compact(option.transport):
+    if transport.box and is_compact(branch.transport):
         if transport.p == 1:
             return SampleAverage(
                 data, group.weights, _to_the_sides(program, mu, pieces, transport, transport.box)
@@ -151,7 +156,7 @@ def _shared_average(
 def _to_the_sides(
     program: Program, mu: Linear, pieces: Forms, transport: Transport, box: BoxRegion
 ) -> Forms:
-    """p = 1 and ℓ1: what a slope has beyond λ is earned all the way to the side of the box."""
+    """p = 1 and ℓ1: each entry earns (±gⱼ − λ)₊ per unit of its room up to the side of the box."""
     count, size = pieces.count, transport.size
     places = (np.arange(count)[:, None] * pieces.width + np.arange(size)).ravel()
     gradients = in_shift(pieces.leading(size), transport)
@@ -192,31 +197,40 @@ def _corners(
     )
 
 
-def _own_rows(program: Program, mu: Linear, option: _Option, data: Array) -> Linear:
-    """Each row's value, with a vector of multipliers for every row and piece."""
-    total = option.offset.tile(len(data))
-    for term in option.terms:
-        (pieces, transport), rows = _prepared(term, option), term.view(data)
-        coupled = transport.inequalities
-        assert coupled is not None
-        check_size(program.nonzeros + 8 * rows.size * pieces.count)
-        slopes, values = program.alias(pieces.leading(transport.size)), pieces.on(rows)
-        each = []
-        for k in range(pieces.count):
-            value = values.take(k * len(rows) + np.arange(len(rows)))
-            slope = slopes.take(k * transport.size + np.arange(transport.size))
-            if (
-                slope.vals.size
-                and transport.radius
-                and coupled.excess(rows[:1, : transport.size]).size
-            ):
-                support = coupled.multipliers(program, rows[:, : transport.size])
-                left = in_shift(slope.tile(len(rows)) - support.slopes, transport)
-                value += support.heights + cost_conjugate(program, left, transport, mu)
-            elif slope.vals.size:
-                value += cost_conjugate(program, in_shift(slope, transport), transport, mu)
-            each.append(value)
-        tops = program.new(len(rows))
-        program.nonpositive(Linear.stack([value - tops for value in each]))
-        total += tops
+def _own_rows(program: Program, mu: Linear, branch: _Branch, data: Array) -> Linear:
+    """Each row's value, with multipliers z of the support for every row and piece.
+
+    A piece aᵀξ + b becomes aᵀξ + b + σ(z) − zᵀξ + the cost's conjugate at a − z.
+    """
+    total = branch.offset.tile(len(data))
+    for term in branch.terms:
+        (pieces, transport), rows = _prepared(term, branch), term.view(data)
+        slopes = program.alias(pieces.leading(transport.size))
+        # A trial on one row tells the size of them all before they are built.
+        trial = Program(program.width)
+        for_one = _gains(trial, mu, slopes, rows[:1], transport).vals.size + trial.nonzeros
+        for_one += pieces.slopes.vals.size + pieces.offsets.vals.size + pieces.count
+        check_size(program.nonzeros + for_one * len(rows))
+        values = pieces.on(rows) + _gains(program, mu, slopes, rows, transport)
+        epigraph = program.new(len(rows))
+        program.nonpositive(values - epigraph.tile(pieces.count))
+        total += epigraph
     return total
+
+
+def _gains(
+    program: Program, mu: Linear, slopes: Linear, rows: Array, transport: Transport
+) -> Linear:
+    """At least what each piece gains on each row, net of the cost; row-major (pieces, rows)."""
+    size, count, support = transport.size, len(rows), transport.inequalities
+    height, sloped = slopes.height // size * count, np.unique(slopes.rows // size)
+    if not len(sloped) or not transport.radius:
+        return Linear.zeros(height)
+    slopes = slopes.take(sloped.repeat(count)[:, None] * size + np.arange(size))
+    gains = Linear.zeros(len(sloped) * count)
+    points = np.tile(rows[:, :size], (len(sloped), 1))
+    if support and support.excess(points[:1]).size:  # a term's own coordinates may be unbounded
+        multipliers, gains = support.multipliers(program, points)
+        slopes -= multipliers
+    gains += cost_conjugate(program, in_shift(slopes, transport), transport, mu)
+    return gains.place(sloped[:, None] * count + np.arange(count), height)

@@ -11,9 +11,13 @@ from wdro_cvx.proof.model import Case
 from wdro_cvx.proof.oracle import InnerMaxima
 from wdro_cvx.proof.trust_region import trust_region
 
+_ROUNDING = 1e-15  # of a sum, relative to its terms, for each of them
+_TIE = 1e-12  # curvatures this close, relatively, are equal but for rounding
+_RANK = 1e-14  # a singular value this small beside the largest is 0
+
 
 class QuadraticOracle:
-    """With no support, or on an ellipsoid."""
+    """With no support, or on an ellipsoid. Each row takes the piece whose best move pays most."""
 
     attains = True
 
@@ -47,14 +51,18 @@ class QuadraticOracle:
         )
 
     def recession_directions(self) -> Array:
-        tops = [
-            each.axes[each.curvatures >= self.growth_rate * (1 - 1e-12)] for each in self._pieces
+        steepest = [
+            each.axes[each.curvatures >= self.growth_rate * (1 - _TIE)] for each in self._pieces
         ]
-        return np.vstack([*tops, *(-each for each in tops)])
+        return np.vstack([*steepest, *(-each for each in steepest)])
 
 
 class FreePiece:
-    """After a shift of y @ axes, a row's loss is base + Σ 2·slope·y + curvature·y²."""
+    """After a shift of y @ axes, a row's loss is base + Σ 2·slope·y + curvature·y².
+
+    For λ above every curvature, the best move is y = slope / (λ − curvature), and its gain net of
+    cost is Σ slope² / (λ − curvature).
+    """
 
     def __init__(self, piece: FixedQuadratic, data: Array, transport: Transport) -> None:
         steps = steps_of(transport, data.shape[1] + 1)
@@ -62,7 +70,9 @@ class FreePiece:
         self.curvatures, vectors = np.linalg.eigh(curvature)
         self.axes = vectors.T
         # A flat direction of a concave loss must not turn upwards by rounding.
-        rounding = 1e-15 * len(steps) * (abs(self.axes) @ abs(curvature) * abs(self.axes)).sum(1)
+        rounding = (
+            _ROUNDING * len(steps) * (abs(self.axes) @ abs(curvature) * abs(self.axes)).sum(1)
+        )
         self.curvatures[np.abs(self.curvatures) <= rounding] = 0
         self.curvatures = np.maximum.accumulate(self.curvatures)
         self._base, self._slopes = np.empty(len(data)), np.empty((len(data), len(steps)))
@@ -74,19 +84,18 @@ class FreePiece:
         self.slope_norm = float(typical or np.abs(self.curvatures).max() * transport.radius)
 
     def maximise(self, multiplier: float) -> InnerMaxima:
-        yields = (
-            1 / (multiplier - self.curvatures) if multiplier else np.zeros(len(self.curvatures))
-        )  # 0 at radius 0
+        gaps = multiplier - self.curvatures
+        inverses = 1 / gaps if multiplier else np.zeros_like(gaps)  # nothing moves at radius 0
         gain, cost = np.empty((2, len(self._base)))
         for block in blocks(*self._slopes.shape):
             squares = np.square(self._slopes[block])
-            gain[block], cost[block] = squares @ yields, squares @ yields**2
+            gain[block], cost[block] = squares @ inverses, squares @ inverses**2
         bound = self._base + gain
         return InnerMaxima(
             bound,
             bound + multiplier * cost,
             cost,
-            lambda rows: self._slopes[rows] * yields @ self.axes,
+            lambda rows: self._slopes[rows] * inverses @ self.axes,
         )
 
 
@@ -100,22 +109,22 @@ class _ConfinedPiece(FreePiece):
         self._data, self._transport = data, transport
         image = transport.pull(ellipsoid.inverse) @ self.axes.T
         left, sizes, right = np.linalg.svd(image, full_matrices=False)
-        kept = sizes > 1e-14 * sizes[0]
+        kept = sizes > _RANK * sizes[0]
         self._from_ball = right[kept] / sizes[kept, None]
         places = ellipsoid.whiten(data[:, : transport.size])
         self._starts = places @ left[:, kept]
-        self._room = np.maximum(1 - np.square(places).sum(axis=1), 0)
+        self._slacks = np.maximum(1 - np.square(places).sum(axis=1), 0)
 
     def maximise(self, multiplier: float) -> InnerMaxima:
-        curvatures, turn = np.linalg.eigh(
+        curvatures, rotation = np.linalg.eigh(
             self._from_ball * (self.curvatures - multiplier) @ self._from_ball.T
         )
-        back = turn.T @ self._from_ball
+        to_axes = rotation.T @ self._from_ball
         gain, shifts = np.empty(len(self._base)), np.empty(self._slopes.shape)
         for rows in blocks(*shifts.shape):
-            slopes, starts = self._slopes[rows] @ back.T, self._starts[rows] @ turn
-            gain[rows], moves = trust_region(curvatures, slopes, starts, self._room[rows])
-            shifts[rows] = self._transport.confine(self._data[rows], moves @ back @ self.axes)
+            slopes, starts = self._slopes[rows] @ to_axes.T, self._starts[rows] @ rotation
+            gain[rows], moves = trust_region(curvatures, slopes, starts, self._slacks[rows])
+            shifts[rows] = self._transport.confine(self._data[rows], moves @ to_axes @ self.axes)
         moves = shifts @ self.axes.T
         loss = self._base + (moves * (2 * self._slopes + self.curvatures * moves)).sum(axis=1)
         cost = self._transport.cost(shifts)

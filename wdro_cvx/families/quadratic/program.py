@@ -1,7 +1,9 @@
 """The finite program of a quadratic, or of a maximum of quadratics, for p = 2 and the ℓ2 norm.
 
 With no support, a piece's inner supremum is itself a quadratic in the sample. So one matrix
-inequality for each piece serves all the samples.
+inequality for each piece serves all the samples. The mean of one piece depends on their first two
+moments alone (Kuhn, Esfahani, Nguyen and Shafieezadeh-Abadeh 2019, theorems 11 and 16). On an
+ellipsoid, each sample and piece has its own inequality.
 """
 
 from __future__ import annotations
@@ -109,9 +111,9 @@ def _average(setting: Setting, options: list[_Option], group: Group) -> SampleAv
 
 
 def _whitened(data: Array, basis: Array) -> Array:
-    arms = basis[:-1, :-1]
-    units = ratio(arms.any(axis=0).astype(float), np.linalg.norm(arms, axis=0))
-    return (data - basis[-1, :-1]) * units @ np.linalg.pinv(arms * units)
+    factor = basis[:-1, :-1]
+    units = ratio(factor.any(axis=0).astype(float), np.linalg.norm(factor, axis=0))
+    return (data - basis[-1, :-1]) * units @ np.linalg.pinv(factor * units)
 
 
 def _by_sample(setting: Setting, options: list[_Option], group: Group) -> Linear:

@@ -28,6 +28,7 @@ from wdro_cvx.losses.polynomials import (
 )
 
 _ONE = np.ones(1)
+_ROUNDING = 1e-12  # an eigenvalue this small beside the largest may be 0
 
 
 def recognize_quadratic(loss: Polynomial, columns: int, transport: Transport) -> Quadratic | None:
@@ -87,7 +88,7 @@ def quadratic_obstacle(quadratic: Quadratic, transport: Transport) -> str | None
 
 
 def _outgrows(piece: QuadraticPiece, transport: Transport) -> bool:
-    """Whether it curves upwards along some endless ray, at all but degenerate decisions."""
+    """Whether it curves upwards along some unbounded ray, at all but degenerate decisions."""
     if transport.coupled is not None:
         return False  # left to the search of the general family
     ends = np.ones((2, transport.rank), dtype=bool)  # which ways each entry of a shift is open
@@ -95,13 +96,13 @@ def _outgrows(piece: QuadraticPiece, transport: Transport) -> bool:
         ends = np.isinf([transport.box.lower, transport.box.upper])
     steps = steps_of(transport, piece.side)
     lines = steps[ends.all(axis=0)]
-    bundles = [ray[None] for ray in steps[ends.sum(axis=0) == 1]] + [lines] * bool(len(lines))
-    for bundle in bundles:
-        curvature = piece.between(bundle, bundle).compact()
+    subspaces = [ray[None] for ray in steps[ends.sum(axis=0) == 1]] + [lines] * bool(len(lines))
+    for basis in subspaces:
+        curvature = piece.between(basis, basis).compact()
         if curvature.is_constant:
-            values = np.linalg.eigvalsh(curvature(np.ones(1)).reshape(len(bundle), -1))
-            noise = 1e-12 * np.abs(values).max()
-            squared = piece.residuals_on(bundle).vals.size and values[0] >= -noise
+            values = np.linalg.eigvalsh(curvature(np.ones(1)).reshape(len(basis), -1))
+            noise = _ROUNDING * np.abs(values).max()
+            squared = piece.residuals_on(basis).vals.size and values[0] >= -noise
             if values[-1] > noise or squared:
                 return True
     return False

@@ -1,5 +1,10 @@
 """Matrix inequalities that bound what a quadratic piece gains from its worst move, for p = 2.
 
+A quadratic in the shift is non-negative everywhere exactly when its matrix is semidefinite, and on
+an ellipsoid exactly when it is so after taking off a multiple of the ellipsoid's own quadratic
+(the S-lemma; Kuhn, Esfahani, Nguyen and Shafieezadeh-Abadeh 2019, theorem 11). Squares whose
+coefficients hold decisions enter by a Schur complement.
+
 A cone is scaled whole, so every block is brought to the units of a slope, which μ has.
 """
 
@@ -17,6 +22,8 @@ from wdro_cvx.ambiguity.transport import Transport
 from wdro_cvx.families.quadratic.structure import QuadraticPiece, steps_of
 from wdro_cvx.reformulation.matrices import Blocks, block_matrices, diagonal
 
+_STORED_SHARE = 1 / 8  # of side⁴: a triangle of the Hessian in a triangle's side²/2 entries
+
 
 @dataclass(frozen=True, eq=False)
 class Setting:
@@ -29,11 +36,12 @@ class Setting:
 
     @property
     def steps(self) -> Array:
+        """What a unit of each free entry of the shift adds to z."""
         steps = steps_of(self.transport, self.basis.shape[1])
         return steps[steps.any(axis=1)]
 
     @property
-    def stride(self) -> float:
+    def move_length(self) -> float:
         """A typical length of a worst move."""
         if (ellipsoid := self.transport.ellipsoid) is None:
             return self.transport.radius
@@ -42,9 +50,8 @@ class Setting:
     @property
     def spread(self) -> float:
         """A typical distance between the samples, as a length of shift."""
-        columns = np.flatnonzero(self.transport.movable)
-        extent = np.linalg.norm(self.basis[:-1, columns]) or np.linalg.norm(self.basis[:, columns])
-        return float(extent / np.linalg.norm(self.steps, 2))
+        shifts = self.transport.shift(self.basis[:, : self.transport.size])
+        return float(np.linalg.norm(shifts[:-1]) or np.linalg.norm(shifts))
 
     def whitened_steps(self, ellipsoid: EllipsoidRegion) -> Array:
         return self.steps[:, : self.transport.size] @ ellipsoid.inverse.T
@@ -58,7 +65,7 @@ class Setting:
 
     def residual_unit(self, piece: QuadraticPiece) -> float:
         """A guess of ‖Rz‖: from the part that no decision multiplies, or else with equal ones."""
-        points = np.vstack([self.basis, self.stride * self.steps])
+        points = np.vstack([self.basis, self.move_length * self.steps])
         entries = piece.residuals_on(points)
         if (fixed := entries.vals * (entries.cols == 0)).any():
             return float(np.linalg.norm(fixed))
@@ -78,17 +85,17 @@ def excess_forms(setting: Setting, piece: QuadraticPiece, bases: Array) -> Linea
         return Linear.zeros(count * size * size)
     sides = len(steps), size, outputs
     # An interior-point solver stores a dense block for each of many small cones.
-    check_size(program.nonzeros + count * sum(sides) ** (2 if count == 1 else 4) / 8)
-    stride = setting.stride if len(steps) else 0.0
-    length = (stride + setting.spread * bool(outputs)) if len(steps) else 1.0
-    lean = np.sqrt(stride / length)
+    check_size(program.nonzeros + count * sum(sides) ** (2 if count == 1 else 4) * _STORED_SHARE)
+    move_length = setting.move_length if len(steps) else 0.0
+    length = (move_length + setting.spread * bool(outputs)) if len(steps) else 1.0
+    balance = np.sqrt(move_length / length)
 
     bounds = _symmetric(program, count, size)
     blocks: Blocks = {(1, 1): bounds}
     if len(steps):
-        multiplier = diagonal(setting.mu * (stride / setting.transport.radius), len(steps))
-        blocks[0, 0] = (multiplier - piece.between(steps, steps) * stride).tile(count)
-        blocks[1, 0] = piece.between(points, steps) * -lean
+        multiplier = diagonal(setting.mu * (move_length / setting.transport.radius), len(steps))
+        blocks[0, 0] = (multiplier - piece.between(steps, steps) * move_length).tile(count)
+        blocks[1, 0] = piece.between(points, steps) * -balance
         if ellipsoid := setting.transport.ellipsoid:
             for key, part in _confinement(setting, ellipsoid, points, length).items():
                 blocks[key] += part
@@ -97,7 +104,7 @@ def excess_forms(setting: Setting, piece: QuadraticPiece, bases: Array) -> Linea
         blocks[1, 2] = piece.residuals_on(points) * (unit / length)
         blocks[2, 2] = Linear.constant(np.eye(outputs) * (unit**2 / length)).tile(count)
         if len(steps):
-            blocks[0, 2] = (piece.residuals_on(steps) * (unit * lean)).tile(count)
+            blocks[0, 2] = (piece.residuals_on(steps) * (unit * balance)).tile(count)
     program.semidefinite(block_matrices(blocks, sides, count), sum(sides))
     return bounds * length
 
@@ -106,16 +113,16 @@ def _confinement(
     setting: Setting, ellipsoid: EllipsoidRegion, points: Array, length: float
 ) -> Blocks:
     """Each sample's multiplier, times the quadratic in the shift that is negative inside."""
-    steps, stride = setting.whitened_steps(ellipsoid), setting.stride
+    steps, move_length = setting.whitened_steps(ellipsoid), setting.move_length
     places = ellipsoid.whiten(points[:, : setting.transport.size])
-    room = np.maximum(1 - np.square(places).sum(axis=1), 0)
-    units = 1 / (np.linalg.norm(steps, 2) + room / length)
+    slacks = np.maximum(1 - np.square(places).sum(axis=1), 0)
+    units = 1 / (np.linalg.norm(steps, 2) + slacks / length)
     multipliers = setting.program.new(len(points), nonneg=True) * units
     each = multipliers.take(np.arange(len(points)).repeat(len(steps)))
     return {
-        (0, 0): multipliers.times((stride * steps @ steps.T).reshape(1, -1)),
-        (1, 0): each * (np.sqrt(stride / length) * places @ steps.T),
-        (1, 1): multipliers * (-room / length),
+        (0, 0): multipliers.times((move_length * steps @ steps.T).reshape(1, -1)),
+        (1, 0): each * (np.sqrt(move_length / length) * places @ steps.T),
+        (1, 1): multipliers * (-slacks / length),
     }
 
 
