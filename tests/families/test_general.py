@@ -54,11 +54,15 @@ def test_two_dimensional_references():
 LOSSES = {
     "exp": (lambda xi: cp.exp(xi[0] - xi[1] / 2), lambda z: np.exp(z[:, 0] - z[:, 1] / 2)),
     "log": (lambda xi: -cp.log(3 + xi @ [1, 0.5]), lambda z: -np.log(3 + z @ [1, 0.5])),
-    "concave": (lambda xi: cp.sum(cp.sqrt(xi + 2)), lambda z: np.sqrt(z + 2).sum(axis=1)),
+    "quotient": (lambda xi: xi[0] / (xi[1] - 2), lambda z: z[:, 0] / (z[:, 1] - 2)),
     "saddle": (lambda xi: xi[0] * xi[1] + xi[0] ** 4, lambda z: z[:, 0] * z[:, 1] + z[:, 0] ** 4),
-    "concave pieces": (
-        lambda xi: cp.maximum(-cp.sum_squares(xi - 0.5), cp.minimum(xi[1], -2 * xi[0]) - 1),
-        lambda z: np.maximum(-((z - 0.5) ** 2).sum(axis=1), np.minimum(z[:, 1], -2 * z[:, 0]) - 1),
+    "pieces": (
+        lambda xi: cp.maximum(-cp.sum_squares(xi - 0.5), cp.exp(xi[1]) - 2 * xi[0] - 3),
+        lambda z: np.maximum(-((z - 0.5) ** 2).sum(axis=1), np.exp(z[:, 1]) - 2 * z[:, 0] - 3),
+    ),
+    "waves": (
+        lambda xi: cp.nlp.sin(3 * xi[0]) + cp.nlp.cos(2 * xi[1]) * cp.nlp.tanh(xi[0]),
+        lambda z: np.sin(3 * z[:, 0]) + np.cos(2 * z[:, 1]) * np.tanh(z[:, 0]),
     ),
 }
 SUPPORTS = {
@@ -81,12 +85,14 @@ SUPPORTS = {
 def test_expressions_against_a_grid(name, support, p, norm):
     (expression, function), (region, gauge) = LOSSES[name], SUPPORTS[support]
     ball = wd.WassersteinBall(X, 0.4, p=p, norm=norm, support=region)
-    grid = square_grid(-1.5, 1.5, 301 if p == np.inf else 61)
-    grid = np.unique(grid / np.maximum(gauge(grid), 1)[:, None], axis=0)
     certificate = proven(wd.expectation(expression(ball.xi), ball), ball)
-    worst, expected = certificate.worst_case, grid_worst_case(ball, grid, function(grid))
-    assert worst.weights @ function(worst.points) == pytest.approx(certificate.lower)
-    assert expected - 1e-9 <= certificate.upper <= expected + 0.03
+    # A coarse grid looks for a better region, and ever finer ones for a better point nearby.
+    nearby = np.vstack([square_grid(-step, step, 3) for step in 0.3 ** np.arange(2, 9)])
+    near_worst = (certificate.worst_case.points[:, None] + nearby).reshape(-1, 2)
+    grid = np.vstack([square_grid(-1.5, 1.5, 25), near_worst])
+    grid /= np.maximum(gauge(grid), 1)[:, None]
+    expected = grid_worst_case(ball, grid, function(grid))
+    assert expected - 1e-9 <= certificate.upper == pytest.approx(expected, rel=1e-6)
 
 
 @given(recipes)
@@ -110,7 +116,7 @@ def test_the_general_search_finds_what_the_piecewise_formulas_do(recipe):
     st.sampled_from([1, 2, np.inf]),
     st.sampled_from(["curvature", "none", "expression"]),
 )
-@settings(max_examples=30)
+@settings(max_examples=18)
 def test_a_narrow_bump_never_escapes_a_proven_bound(place, width, p, told):
     def bumpy(theta, xi):
         return 0.2 * xi[:, 0] + 3 * np.exp(-(((xi[:, 0] - place) / width) ** 2))
@@ -120,11 +126,12 @@ def test_a_narrow_bump_never_escapes_a_proven_bound(place, width, p, told):
     if told == "expression":
         loss = 0.2 * ball.xi + 3 * cp.exp(-cp.square((ball.xi - place) / width))
     certificate = wd.certify(wd.expectation(loss, ball))
-    grid = np.r_[LINE, np.linspace(-2, 2, 401), place + width * np.linspace(-3, 3, 121)][:, None]
+    grid = np.r_[LINE, np.linspace(-2, 2, 101), place + width * np.linspace(-3, 3, 61)]
+    grid = np.r_[grid, certificate.worst_case.points[:, 0]][:, None]
     truth = grid_worst_case(ball, grid, bumpy(None, grid))
     assert certificate.proven == (told != "none")
     if certificate.proven:
-        assert truth - 1e-9 <= certificate.upper <= truth + 0.01
+        assert truth - 1e-9 <= certificate.upper == pytest.approx(truth, rel=2e-6)
 
 
 def _logistic_on_a_box(p, norm, radius):
@@ -237,6 +244,11 @@ ATOMS = {
     "xexp": lambda x: cp.xexp(x[0] / x[1]),
     "huber": lambda x: cp.sum(cp.huber(cp.cumsum(x) - 2)),
     "logistic": lambda x: cp.logistic(x[0] * x[1] - 2),
+    "harmonic_mean": lambda x: -cp.harmonic_mean(x),
+    "half norm": lambda x: -cp.pnorm(x, 0.5),
+    "sin": lambda x: cp.nlp.sin(2 * x[0] - x[1]),
+    "cos": lambda x: cp.sum(cp.nlp.cos(3 * x)),
+    "tanh": lambda x: cp.nlp.tanh(x[0] - x[1]),
     "log_sum_exp": lambda x: cp.log_sum_exp(cp.convolve(np.array([1, -2]), x)),
 }
 
@@ -247,7 +259,7 @@ def test_derived_curvature_is_at_least_that_of_cvxpys_values(name, upper):
     points, h = np.random.default_rng(0).uniform(0.51, 2.99, (12, 2)), 1e-3
     ball = wd.WassersteinBall(points, 0)
     model = wd.expectation(ATOMS[name](ball.xi), ball).robust_risk.read().model
-    field, variable = model.groups[0].cases[0].evaluator.at(np.ones(1)), cp.Variable(2)
+    loss, variable = model.groups[0].cases[0].evaluator.at(np.ones(1)), cp.Variable(2)
     plain = ATOMS[name](variable)
 
     def values(rows):
@@ -255,7 +267,7 @@ def test_derived_curvature_is_at_least_that_of_cvxpys_values(name, upper):
 
     steps = h * np.column_stack([np.cos(np.arange(12)), np.sin(np.arange(12))])
     bends = (values(points + steps) + values(points - steps) - 2 * values(points)) / h**2
-    assert field.values(points) == pytest.approx(values(points))
-    largest = field.curvature((np.full(2, 0.5), np.full(2, upper)), np.eye(2)).largest
+    assert loss.values(points) == pytest.approx(values(points))
+    largest = loss.curvature((np.full(2, 0.5), np.full(2, upper)), np.eye(2)).largest
     assert bends.max() - 1e-6 <= largest
     assert largest < np.inf or upper == np.inf

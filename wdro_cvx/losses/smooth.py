@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import cvxpy as cp
@@ -13,22 +14,26 @@ from wdro_cvx._backend.numerics import Array
 from wdro_cvx.ambiguity.inputs import read_number
 from wdro_cvx.ambiguity.transport import Transport
 from wdro_cvx.errors import InvalidInputError
+from wdro_cvx.losses.differences import STEP, Steps, central_difference
 from wdro_cvx.losses.evaluators import Evaluator, FixedLoss
 from wdro_cvx.losses.functions import Range
+from wdro_cvx.losses.promises import check_curvature, check_gradient
 from wdro_cvx.losses.ranges import Curvature
 
-_STEP = 6e-6  # the cube root of the machine precision, best for central differences
+_LEAST_SCALE = 1e-3  # of a coordinate's own size: far from the samples, their spread is too short
+_CHECKED_ROWS = 8
 
 
 class SmoothLoss:
     """A loss that cvxpy cannot express, as a numpy function of a batch.
 
     :param fun: ``fun(theta, xi)``, or ``fun(theta, xi, y)`` if the ball has ``y``. ``xi`` has
-        shape (m, d); the result has shape (m,).
-    :param theta: The cvxpy variable whose value ``fun`` receives, or None for a fixed loss.
-    :param grad_xi: The gradient in ξ: the same arguments, shape (m, d). Differenced if left out.
+        shape (m, d), or (m, T, d) for samples that are matrices; the result has shape (m,).
+    :param theta: The cvxpy variable whose value ``fun`` receives, or None for a fixed loss. For a
+        list of variables, it receives a tuple of their values.
+    :param grad_xi: The gradient in ξ: the same arguments, shaped as ``xi``. Differenced if left out.
     :param grad_theta: The gradient in theta, shape (m, theta.size), in the order of
-        ``theta.value.ravel()``. Differenced if left out.
+        ``theta.value.ravel()``; for several variables, a list. Differenced if left out.
     :param curvature: A number, or a function of theta, that is at least the largest eigenvalue
         of the Hessian in ξ over the support. Upper bounds are proven only with it.
     :param convex: A promise that the loss is convex in theta. Lower bounds need it.
@@ -37,7 +42,7 @@ class SmoothLoss:
     def __init__(
         self,
         fun: Callable[..., Any],
-        theta: cp.Variable | None = None,
+        theta: cp.Variable | Sequence[cp.Variable] | None = None,
         *,
         grad_xi: Callable[..., Any] | None = None,
         grad_theta: Callable[..., Any] | None = None,
@@ -47,15 +52,22 @@ class SmoothLoss:
         for name, given in (("fun", fun), ("grad_xi", grad_xi), ("grad_theta", grad_theta)):
             if not callable(given) and (given is not None or name == "fun"):
                 raise InvalidInputError(f"{name} must be a function, not {given!r}.")
-        if theta is not None and not (isinstance(theta, cp.Variable) and theta.is_real()):
-            raise InvalidInputError(f"theta must be a real cvxpy Variable or None, not {theta!r}.")
+        self.theta = tuple(theta) if isinstance(theta, list | tuple) else theta
+        is_real = all(isinstance(each, cp.Variable) and each.is_real() for each in self.variables)
+        if not is_real or len(set(map(id, self.variables))) < len(self.variables):
+            raise InvalidInputError(
+                "theta must be a real cvxpy Variable, a list of different ones, or None, not "
+                f"{theta!r}."
+            )
         if curvature is not None and not callable(curvature):
             curvature = read_number(curvature, "curvature", low=-np.inf)
-        self.fun, self.theta, self.grad_xi, self.grad_theta = fun, theta, grad_xi, grad_theta
+        self.fun, self.grad_xi, self.grad_theta = fun, grad_xi, grad_theta
         self.curvature, self.convex = curvature, bool(convex)
 
     @property
     def variables(self) -> list[cp.Variable]:
+        if isinstance(self.theta, tuple):
+            return list(self.theta)
         return [] if self.theta is None else [self.theta]
 
     def __repr__(self) -> str:
@@ -71,123 +83,145 @@ class NumpyLoss(Evaluator):
     samples: Array  # a few rows of data, which set the size of differences and are checked
     label: Array | None  # of every row; if None, any labels are in the data's last columns
     label_shape: tuple[int, ...] | None
-    checked: bool = False
+    draw_shape: tuple[int, ...] = ()
+    _is_checked: bool = False
+    _steps: Steps | None = None
 
     def at(self, v: Array) -> FixedNumpyLoss:
-        variable = self.loss.theta
-        theta = None if variable is None else v[1:].reshape(variable.shape, order="F")
-        field = FixedNumpyLoss(self, theta)
-        if not self.checked:
-            field.check_gradients(self.samples)
-            self.checked = theta is None or bool(theta.all())  # at 0, wrong gradients can agree
-        return field
+        fixed = FixedNumpyLoss(self, v[1:])
+        if not self._is_checked:
+            fixed.check_gradients(self.samples[:_CHECKED_ROWS])
+            self._is_checked = bool(v.all())  # at 0, wrong gradients can agree
+        return fixed
 
     def decision_gradients(self, v: Array, data: Array) -> tuple[Array, Array]:
-        field, gradients = self.at(v), np.zeros((len(data), len(v)))
-        if field.theta is not None:
-            order = np.arange(field.theta.size).reshape(field.theta.shape).ravel(order="F")
-            gradients[:, 1:] = field.theta_gradients(data)[:, order]
-        return field.values(data), gradients
+        fixed = self.at(v)
+        return fixed.values(data), np.pad(fixed.theta_gradients(data), ((0, 0), (1, 0)))
+
+    def steps(self, entries: Array) -> Array:
+        """For differences in theta, whose units only the loss can tell."""
+        if self._steps is None or not self._steps.suit(entries):
+            self._steps = Steps.at(partial(self.trial, self.samples), entries.copy(), self._steps)
+        return self._steps.sizes
+
+    def trial(self, data: Array, entries: Array) -> Array:
+        """The values at a point of a difference, where the loss need not be defined."""
+        return FixedNumpyLoss(self, entries).call("fun", data, may_be_nan=True)
 
 
 @dataclass(frozen=True, eq=False)
 class FixedNumpyLoss:
     owner: NumpyLoss
-    theta: Array | None
+    entries: Array  # of theta's variables, each in cvxpy's column-major order
 
-    def _call(self, name: str, data: Array, *width: int, strict: bool = True) -> Array:
+    def _shaped(self, entries: Array) -> list[Array]:
+        variables = self.owner.loss.variables
+        parts = np.split(entries, np.cumsum([each.size for each in variables]))
+        return [
+            x.reshape(v.shape, order="F").copy() for x, v in zip(parts, variables, strict=False)
+        ]
+
+    @property
+    def theta(self) -> Any:
+        values = self._shaped(self.entries)
+        return (
+            tuple(values) if isinstance(self.owner.loss.theta, tuple) else next(iter(values), None)
+        )
+
+    def _place(self, row: Array) -> str:
+        return f"xi={row[: self.owner.transport.size]}, theta={self.theta}"
+
+    def call(self, name: str, data: Array, *width: int, may_be_nan: bool = False) -> Array:
         """One of the user's functions, with its answer checked."""
-        owner, size = self.owner, self.owner.transport.size
-        arguments = [None if self.theta is None else self.theta.copy(), data[:, :size].copy()]
+        owner, count, size = self.owner, len(data), self.owner.transport.size
+        xi = data[:, :size].reshape(count, *owner.draw_shape[:-1], -1).copy()
+        arguments = [self.theta, xi]
         if owner.label_shape is not None:
-            labels = data[:, size:] if owner.label is None else np.tile(owner.label, (len(data), 1))
-            arguments.append(labels.reshape(len(data), *owner.label_shape).copy())
+            labels = data[:, size:] if owner.label is None else np.tile(owner.label, (count, 1))
+            arguments.append(labels.reshape(count, *owner.label_shape).copy())
         with np.errstate(all="ignore"):
-            answer = np.asarray(getattr(owner.loss, name)(*arguments))
-        shape = (len(data), *width)
-        if answer.shape == (len(data),) and width == (1,):
-            answer = answer[:, None]
+            answer = getattr(owner.loss, name)(*arguments)
+        if (
+            name == "grad_theta"
+            and isinstance(owner.loss.theta, tuple)
+            and _is_split(answer, count)
+        ):
+            answer = np.hstack([np.reshape(each, (count, -1)) for each in answer])
+        answer, shape = np.asarray(answer), (count, *width)
+        if (answer.shape, width) in {((count,), (1,)), (xi.shape, (size,))}:
+            answer = answer.reshape(shape)
         if answer.shape != shape or answer.dtype.kind not in "fiub":
             raise InvalidInputError(
-                f"{name} must return real numbers of shape {shape} for a batch of {len(data)} "
-                f"points, but returned {answer.dtype} of shape {answer.shape} for the batch that "
-                f"starts at xi={data[0, :size]}, theta={self.theta}."
+                f"{name} must return real numbers of shape {shape} for a batch of {count} points, "
+                f"but returned {answer.dtype} of shape {answer.shape} for the batch that starts "
+                f"at {self._place(data[0])}."
             )
-        bad = np.isnan(answer).reshape(len(data), -1).any(axis=1)
-        if strict and bad.any() and (coupled := owner.transport.coupled):
+        bad = np.isnan(answer).reshape(count, -1).any(axis=1) & (not may_be_nan)
+        if bad.any() and (coupled := owner.transport.coupled):
             bad &= (coupled.excess(data[:, :size]) <= 0).all(axis=1)  # the search may overstep it
-        if strict and bad.any():
+        if bad.any():
             raise InvalidInputError(
-                f"{name} returned NaN at xi={data[bad.argmax(), :size]}, theta={self.theta}. "
-                "Define it there, or give the ball a support that leaves the point out."
+                f"{name} returned NaN at {self._place(data[bad.argmax()])}. Define it there, or "
+                "give the ball a support that leaves the point out."
             )
         return answer.astype(float)
 
     def values(self, data: Array) -> Array:
-        return self._call("fun", data)
+        return self.call("fun", data)
 
     def gradients(self, data: Array) -> tuple[Array, Array]:
         if self.owner.loss.grad_xi is None:
-            return self.values(data), self._xi_differences(data, _STEP)
-        return self.values(data), self._call("grad_xi", data, self.owner.transport.size)
+            return self.values(data), self._xi_differences(data, 1)[0]
+        return self.values(data), self.call("grad_xi", data, self.owner.transport.size)
 
     def theta_gradients(self, data: Array) -> Array:
-        if self.theta is None or self.owner.loss.grad_theta is None:
-            return self._theta_differences(data, _STEP)
-        return self._call("grad_theta", data, self.theta.size)
+        """In the order of ``entries``."""
+        if not len(self.entries) or self.owner.loss.grad_theta is None:
+            return self._theta_differences(data, 1)[0]
+        places = np.concatenate([x.ravel() for x in self._shaped(np.arange(len(self.entries)))])
+        return self.call("grad_theta", data, len(places))[:, np.argsort(places)]
 
-    @np.errstate(all="ignore")
-    def _slope(self, data: Array, ahead: Array, behind: Array, step: Array | float) -> Array:
-        """A central difference; one-sided where the loss is undefined on the other side."""
-        slope = (ahead - behind) / (2 * step)
-        if np.isfinite(slope).all():
-            return slope
-        here = self.values(data)
-        sided = np.where(np.isfinite(ahead), ahead - here, here - behind) / step
-        return np.where(np.isfinite(slope), slope, sided)
-
-    def _xi_differences(self, data: Array, step: float) -> Array:
-        transport = self.owner.transport
-        units = self.owner.samples[:, : transport.size].std(axis=0)
+    def _xi_differences(self, data: Array, factor: float) -> tuple[Array, Array]:
+        """The gradients, and the steps."""
+        owner, transport = self.owner, self.owner.transport
+        units = owner.samples[:, : transport.size].std(axis=0)
         units = np.where(units > 0, units, transport.radius * np.abs(transport.matrix).max(axis=1))
-        gradients = np.zeros((len(data), transport.size))
-        for j in np.flatnonzero(transport.movable):
-            steps = step * np.maximum(units[j] or 1.0, 1e-3 * np.abs(data[:, j]))
-            move = np.outer(steps, np.arange(data.shape[1]) == j)
-            ends = (self._call("fun", data + sign * move, strict=False) for sign in (1, -1))
-            gradients[:, j] = self._slope(data, next(ends), next(ends), steps)
-        return gradients
+        steps = factor * STEP * np.maximum(units, _LEAST_SCALE * np.abs(data[:, : transport.size]))
+        gradients = np.zeros(steps.shape)
 
-    def _theta_differences(self, data: Array, step: float) -> Array:
-        if self.theta is None:
-            return np.zeros((len(data), 0))
-        gradients = np.empty((len(data), self.theta.size))
-        for j, entry in enumerate(self.theta.ravel()):
-            size = step * max(abs(entry), 1e-2)
-            move = size * (np.arange(self.theta.size) == j).reshape(self.theta.shape)
-            fields = (FixedNumpyLoss(self.owner, np.array(self.theta + s * move)) for s in (1, -1))
-            ahead, behind = (field._call("fun", data, strict=False) for field in fields)
-            gradients[:, j] = self._slope(data, ahead, behind, size)
-        return gradients
+        def moved(j: int, count: float) -> Array:
+            points = data.copy()
+            points[:, j] += count * steps[:, j]
+            return owner.trial(points, self.entries)
+
+        for j in np.flatnonzero(transport.movable).tolist():
+            gradients[:, j] = central_difference(partial(moved, j), steps[:, j])
+        return gradients, steps
+
+    def _theta_differences(self, data: Array, factor: float) -> tuple[Array, Array]:
+        entries, steps = self.entries, factor * self.owner.steps(self.entries)
+        gradients = np.empty((len(data), len(entries)))
+
+        def moved(j: int, count: float) -> Array:
+            return self.owner.trial(data, entries + count * steps * (np.arange(len(entries)) == j))
+
+        for j, step in enumerate(steps):
+            gradients[:, j] = central_difference(partial(moved, j), step)
+        return gradients, steps
 
     def check_gradients(self, data: Array) -> None:
-        """Compare the user's gradients with differences, at a few samples."""
-        data, loss, movable = data[:8], self.owner.loss, self.owner.transport.movable
-        checks = []
+        loss, checks = self.owner.loss, []
+
+        def place(row: int) -> str:
+            return self._place(data[row])
+
         if loss.grad_xi is not None:
-            checks.append(("grad_xi", self.gradients(data)[1] * movable, self._xi_differences))
+            given = self.gradients(data)[1] * self.owner.transport.movable
+            checks.append(("grad_xi", given, self._xi_differences))
         if loss.grad_theta is not None:
             checks.append(("grad_theta", self.theta_gradients(data), self._theta_differences))
         for name, given, differences in checks:
-            fine, coarse = differences(data, _STEP), differences(data, 10 * _STEP)
-            allowed = 1e-4 * np.abs(fine) + 1e-6 * np.abs(fine).max(initial=0)
-            allowed += 10 * np.abs(fine - coarse) + 1e-7 * np.abs(self.values(data))[:, None]
-            for row, j in np.argwhere(np.abs(given - fine) > allowed):
-                raise InvalidInputError(
-                    f"{name} disagrees with differences of fun: entry {j} is {given[row, j]:.6g}, "
-                    f"not {fine[row, j]:.6g}, at xi={data[row, : len(movable)]}, "
-                    f"theta={self.theta}. Correct {name}, or leave it out."
-                )
+            check_gradient(name, given, partial(differences, data), self.values(data), place)
 
     def branches(self) -> list[FixedLoss]:
         return [self]
@@ -195,47 +229,28 @@ class FixedNumpyLoss:
     def forms(self) -> None:
         return None
 
-    def gradient_corners(self, box: Range, basis: Array) -> None:
+    def gradient_bounds(self, box: Range, basis: Array) -> None:
         return None
 
-    def ceiling(self, box: Range) -> float:
+    def upper_bound(self, box: Range) -> float:
         return np.inf
 
-    def _curvature(self) -> float:
+    def _promised_curvature(self) -> float:
         curvature = self.owner.loss.curvature
         if callable(curvature):
             return read_number(curvature(self.theta), "curvature(theta)", low=-np.inf)
         return np.inf if curvature is None else curvature
 
-    def _check_curvature(self, curvature: float) -> None:
-        """A false promise would give a false proof: test it on short chords between samples."""
-        samples, size = self.owner.samples, self.owner.transport.size
-        rng = np.random.default_rng(0)
-        starts, ends = samples[rng.integers(len(samples), size=(2, 128))]
-        ways = (ends - starts) * np.pad(self.owner.transport.movable, (0, samples.shape[1] - size))
-        if self.owner.transport.coupled is not None and not self.owner.transport.movable.all():
-            return  # such chords may leave the support
-        middles, steps = starts + rng.uniform(0.02, 0.98, (128, 1)) * ways, 0.02 * ways
-        before, here, after = (self.values(middles + sign * steps) for sign in (-1, 0, 1))
-        squares, noise = np.square(steps).sum(axis=1), 1e-6 * np.abs(here).max()
-        excess = before + after - 2 * here - curvature * squares
-        if excess[k := excess.argmax()] > noise + 1e-3 * abs(curvature) * squares[k]:
-            raise InvalidInputError(
-                f"curvature is {curvature:.6g}, but the second derivative of fun reaches "
-                f"{curvature + excess[k] / squares[k]:.6g} near xi={middles[k, :size]}, "
-                f"theta={self.theta}. Raise it, or leave it out."
-            )
-
     def curvature(self, box: Range, basis: Array) -> Curvature:
-        curvature = self._curvature()
-        if curvature < np.inf:
-            self._check_curvature(curvature)
-        stretches = np.linalg.eigvalsh(basis.T @ basis)
-        largest = np.inf if curvature == np.inf else (curvature * stretches).max()
-        return Curvature(float(largest), False)
+        if (curvature := self._promised_curvature()) == np.inf:
+            return Curvature(np.inf, False)
+        check_curvature(
+            curvature, self.values, self.owner.samples, self.owner.transport, self._place
+        )
+        return Curvature(float((curvature * np.linalg.eigvalsh(basis.T @ basis)).max()), False)
 
-    def cover(self, centres: Array, basis: Array, halves: Array) -> tuple[Array, Array]:
-        curvature, coupled = max(self._curvature(), 0), self.owner.transport.coupled
+    def majorants(self, centres: Array, basis: Array, halves: Array, box: Range) -> Range:
+        curvature, coupled = max(self._promised_curvature(), 0), self.owner.transport.coupled
         # The curvature is promised on the support only, so each tangent is taken inside it.
         anchors, size = centres.copy(), len(basis)
         if coupled is not None:
@@ -247,3 +262,8 @@ class FixedNumpyLoss:
         distances = np.square(np.abs(offsets) + halves @ np.abs(basis.T)).sum(axis=1)
         heights = values + (gradients * offsets).sum(axis=1) + curvature / 2 * distances
         return heights, gradients @ basis
+
+
+def _is_split(gradient: Any, count: int) -> bool:
+    """Whether it is a list with a batch for each variable."""
+    return isinstance(gradient, list | tuple) and all(np.shape(x)[:1] == (count,) for x in gradient)

@@ -14,12 +14,14 @@ from wdro_cvx.ambiguity.transport import Transport
 from wdro_cvx.errors import InvalidInputError
 from wdro_cvx.families.entropic.family import entropic_families
 from wdro_cvx.families.entropic.gibbs import Smoothing
+from wdro_cvx.families.entropic.sampling import MIN_DRAWS
 from wdro_cvx.losses.smooth import SmoothLoss
 from wdro_cvx.modeling.atom import RiskAtom
 from wdro_cvx.modeling.risks import checked_ball, checked_loss
 from wdro_cvx.modeling.robust_risk import RobustRisk
 
-_MIN_DRAWS, _MAX_DRAWS = 16, 1_000_000
+_MAX_DRAWS = 1_000_000
+_MAX_TOTAL_DRAWS = 100_000_000  # each keeps its weight in memory, at several λ
 
 
 def entropic_expectation(
@@ -52,10 +54,15 @@ def entropic_expectation(
             "its prior is Gaussian. Use wd.expectation for this ball."
         )
     if draws is not None and not (
-        isinstance(draws, Integral) and _MIN_DRAWS <= int(draws) <= _MAX_DRAWS
+        isinstance(draws, Integral) and MIN_DRAWS <= int(draws) <= _MAX_DRAWS
     ):
         raise InvalidInputError(
-            f"draws must be None or an integer from {_MIN_DRAWS} to {_MAX_DRAWS:,}, not {draws!r}."
+            f"draws must be None or an integer from {MIN_DRAWS} to {_MAX_DRAWS:,}, not {draws!r}."
+        )
+    if draws is not None and int(draws) * len(ball.weights) > _MAX_TOTAL_DRAWS:
+        raise InvalidInputError(
+            f"draws={draws:,} for each of {len(ball.weights):,} samples is past the limit of "
+            f"{_MAX_TOTAL_DRAWS:,} in all. Many samples need few draws each: lower it."
         )
     _check_room(ball._transport)
     seed = int(read_random_state(random_state).integers(2**63))
@@ -68,6 +75,11 @@ def entropic_expectation(
 
 
 def _check_room(transport: Transport) -> None:
+    if transport.region and transport.region.is_discrete:
+        raise InvalidInputError(
+            "entropic_expectation needs a continuous support, since its prior is a density. Use "
+            "wd.expectation on Points or an integer Box."
+        )
     lower, upper = transport.hull
     if not transport.movable.any() or (transport.movable & (lower >= upper)).any():
         raise InvalidInputError(

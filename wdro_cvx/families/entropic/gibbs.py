@@ -1,5 +1,8 @@
 """What the three ways of integrating share, and the search in λ that uses them.
 
+The entropic dual (Wang, Gao and Xie 2021; Azizian, Iutzeler and Malick 2023) replaces each inner
+supremum by ε·log E exp((loss − λ‖u‖²)/ε), the mean being over the prior u ~ N(0, σ²I).
+
 At a multiplier λ, a row's shift has a density ∝ prior(u)·exp((loss − λ‖u‖²)/ε). That is
 exp((loss − stiffness·‖u‖²)/ε), where the stiffness is λ + ε/2σ².
 """
@@ -21,6 +24,8 @@ from wdro_cvx.proof.oracle import InnerMaxima
 from wdro_cvx.proof.search import search
 
 MAX_LISTED = 10_000_000  # entries in the points of a certificate
+_RANK = 1e-13  # of the largest singular value: a smaller one is rounding
+_LATE_JUMP = 4.0  # on λ, past the deadline, until a plan is within the budget
 
 
 @dataclass(frozen=True)
@@ -31,7 +36,7 @@ class Smoothing:
     seed: int
 
     @property
-    def spring(self) -> float:
+    def prior_stiffness(self) -> float:
         return self.epsilon / (2 * self.sigma**2)
 
     def variance(self, stiffness: Array | float) -> Array:
@@ -39,11 +44,11 @@ class Smoothing:
 
     def gaussian_gain(self, stiffness: Array | float) -> Array:
         """ε·log of the integral over one direction in which the loss is flat."""
-        return -self.epsilon / 2 * np.log(stiffness / self.spring)
+        return -self.epsilon / 2 * np.log(stiffness / self.prior_stiffness)
 
 
 @dataclass(frozen=True, eq=False)
-class Patch:
+class WeightedShifts:
     """Weighted shifts of some rows. They are built when wanted, so that few are held at once."""
 
     rows: Array
@@ -56,7 +61,7 @@ class Gibbs(InnerMaxima):
     """``loss`` is net of the penalty, and ``mean_loss`` is not."""
 
     mean_loss: Array
-    patches: Callable[[], list[Patch]]
+    parts: Callable[[], list[WeightedShifts]]
     variance: Array | None = None  # of a sampled ``bound``
     cost_variance: Array | None = None
     effective: Array | None = None  # the number of draws that count
@@ -67,10 +72,10 @@ class Gibbs(InnerMaxima):
         mean_loss: Array,
         cost: Array,
         multiplier: float,
-        patches: Callable[[], list[Patch]],
+        parts: Callable[[], list[WeightedShifts]],
     ) -> Gibbs:
         return Gibbs(
-            bound, bound + multiplier * cost, cost, _no_shifts, mean_loss=mean_loss, patches=patches
+            bound, bound + multiplier * cost, cost, _no_shifts, mean_loss=mean_loss, parts=parts
         )
 
 
@@ -86,36 +91,45 @@ class Integrator(ABC):
     def __init__(
         self,
         smoothing: Smoothing,
-        goal: SearchOptions,
+        options: SearchOptions,
         model: Model,
         case: Case,
         v: Array,
         data: Array,
         transport: Transport,
     ) -> None:
-        self.smoothing, self.goal, self.data, self.transport = smoothing, goal, data, transport
+        self.smoothing, self.options, self.data, self.transport = (
+            smoothing,
+            options,
+            data,
+            transport,
+        )
         self.weights = next(group.weights for group in model.groups if group.data is data)
         growth_rate, slope_norm = self.prepare(case, v)
-        self.growth_rate = max(growth_rate - smoothing.spring, 0.0)
+        self.growth_rate = max(growth_rate - smoothing.prior_stiffness, 0.0)
         self.slope_norm = slope_norm + transport.rank * smoothing.epsilon / transport.radius
 
     @abstractmethod
     def prepare(self, case: Case, v: Array) -> tuple[float, float]:
-        """The growth_rate and the slope_norm of the loss itself."""
+        """The growth rate and the typical slope of the loss itself."""
 
     @abstractmethod
     def maximise(self, multiplier: float) -> Gibbs: ...
 
     def recession_directions(self) -> Array:
-        return np.zeros((0, self.transport.rank))  # the cost is unbounded at the growth_rate
+        return np.zeros((0, self.transport.rank))  # the cost is unbounded at the growth rate
 
 
-def gibbs_outcome(
-    model: Model, v: Array, goal: SearchOptions, make: Callable[..., Integrator]
+def entropic_bounds(
+    model: Model, v: Array, options: SearchOptions, make: Callable[..., Integrator]
 ) -> tuple[RiskBounds, TransportPlan]:
     """Also the plan with the lowest dual value."""
     model = replace(model, transport=_without_idle_entries(model.transport))
-    bracket = search(DualFunction(model, v, make), replace(goal, enough=-np.inf, deadline=np.inf))
+    bracket = search(DualFunction(model, v, make), replace(options, enough=-np.inf))
+    # At its deadline the search may fall back on the samples, whose penalty is infinite.
+    while bracket.under and not isinstance(bracket.under.flows[0].moves, Gibbs):
+        assert bracket.over is not None
+        bracket.add(bracket.dual.plan(_LATE_JUMP * bracket.over.multiplier))
     penalty = 0.0
     for share, plan in bracket.mixture:
         penalty += share * sum(
@@ -126,17 +140,17 @@ def gibbs_outcome(
         point_masses = []
         for share, flow in ((s, each) for s, plan in bracket.mixture if s for each in plan.flows):
             group, evaluator = flow.option.group, flow.option.case.evaluator
-            for patch in gibbs(flow.moves).patches():
+            for part in gibbs(flow.moves).parts():
 
-                def build(patch: Patch = patch, data: Array = group.data) -> Array:
-                    return model.transport.moved(data[patch.rows], patch.shifts())
+                def build(part: WeightedShifts = part, data: Array = group.data) -> Array:
+                    return model.transport.moved(data[part.rows], part.shifts())
 
-                mass = share * flow.mass[patch.rows] * patch.shares
-                point_masses.append(PointMasses(evaluator, build, mass, group.rows[patch.rows]))
+                mass = share * flow.mass[part.rows] * part.shares
+                point_masses.append(PointMasses(evaluator, build, mass, group.rows[part.rows]))
         return Distribution(point_masses, penalty=float(penalty))
 
     # With no multiplier, the penalty holds the mass back: the value is not the loss's maximum.
-    bounds = replace(bracket.bounds(goal), saturated=False, distribution=distribution)
+    bounds = replace(bracket.bounds(options), saturated=False, distribution=distribution)
     return bounds, bracket.best
 
 
@@ -157,4 +171,4 @@ def _without_idle_entries(transport: Transport) -> Transport:
     _, sizes, axes = np.linalg.svd(
         transport.scale / np.where(units > 0, units, 1), full_matrices=False
     )
-    return replace(transport, scale=transport.scale @ axes[sizes > 1e-13 * sizes[0]].T)
+    return replace(transport, scale=transport.scale @ axes[sizes > _RANK * sizes[0]].T)

@@ -1,4 +1,4 @@
-"""A loss as a function of a few coordinates t of the shift, with the peaks of its Gibbs density."""
+"""A loss as a function of a few coordinates t of the shift, with the modes of its Gibbs density."""
 
 from __future__ import annotations
 
@@ -9,16 +9,19 @@ import numpy as np
 
 from wdro_cvx._backend.numerics import Array
 from wdro_cvx.ambiguity.transport import Transport
-from wdro_cvx.families.general.ascent import leaders
-from wdro_cvx.families.general.oracle import Effort, GeneralOracle, Session
+from wdro_cvx.families.general.ascent import argmax_by_row
+from wdro_cvx.families.general.oracle import Effort, GeneralOracle, SearchState
 from wdro_cvx.families.link.structure import Link, recognize_link
 from wdro_cvx.losses.forms import Forms
 from wdro_cvx.losses.polynomials import NONE, Polynomial, forms
 from wdro_cvx.proof.bounds import SearchOptions
 from wdro_cvx.proof.model import Case
 
-PEAKS = 4
-_NEGLIGIBLE = 30  # a peak this many ε below the support_function carries no mass
+MODES = 4  # of each row
+_NEGLIGIBLE = 30  # a mode this many ε below the highest carries no mass
+_SAME = 1.25  # a stiffness within this factor of the last one explored has the same modes
+_SLACK = 0.01  # of ε: a mode that is missed by less does not matter
+_APART = 0.25  # of the density's width: closer local maxima are one mode
 
 
 @dataclass(frozen=True, eq=False)
@@ -59,8 +62,8 @@ class Profile(Protocol):
 
     def values(self, rows: Array, points: Array) -> Array: ...
 
-    def peaks(self, stiffness: float, epsilon: float) -> Array:
-        """(rows, PEAKS, k), the highest first; it also stands in for those too low to count."""
+    def modes(self, stiffness: float, epsilon: float) -> Array:
+        """(rows, MODES, k), the highest first; it also stands in for those too low to count."""
 
 
 class LinkProfile:
@@ -74,44 +77,42 @@ class LinkProfile:
     def values(self, rows: Array, points: Array) -> Array:
         return self._link.value(self._margins[rows] + self._rate * points[:, 0]) + self._offset
 
-    def peaks(self, stiffness: float, epsilon: float) -> Array:
+    def modes(self, stiffness: float, epsilon: float) -> Array:
         kappa = self._rate**2 / (4 * stiffness)
         value, slope, _ = self._link.envelope(self._margins, kappa)
-        slopes = np.tile(slope[:, None], PEAKS)
-        if (
-            second_maximum := self._link.second_maximum(self._margins, kappa, value, slope)
-        ) is not None:
-            slopes[:, 1] = np.where(
-                second_maximum[0] > value - _NEGLIGIBLE * epsilon, second_maximum[1], slope
-            )
+        slopes = np.tile(slope[:, None], MODES)
+        if second := self._link.second_maximum(self._margins, kappa, value, slope):
+            slopes[:, 1] = np.where(second[0] > value - _NEGLIGIBLE * epsilon, second[1], slope)
         return slopes[:, :, None] * (self._rate / (2 * stiffness))
 
 
 class SearchedProfile:
-    """Any loss. Its peaks come from the local search of the general family."""
+    """Any loss. Its modes come from the local search of the general family."""
 
     def __init__(
-        self, goal: SearchOptions, case: Case, v: Array, data: Array, transport: Transport
+        self, options: SearchOptions, case: Case, v: Array, data: Array, transport: Transport
     ) -> None:
-        self._session, self._explored = Session(goal), np.inf
-        self._oracle = GeneralOracle(self._session, case, v, data, transport)
+        self._state, self._explored = SearchState(options), np.inf
+        self._oracle = GeneralOracle(self._state, case, v, data, transport)
         self.inner = self._oracle.inner
         self.growth_rate, self.slope_norm = self._oracle.growth_rate, self._oracle.slope_norm
 
     def values(self, rows: Array, points: Array) -> Array:
         return self.inner.values(rows, points)
 
-    def peaks(self, stiffness: float, epsilon: float) -> Array:
-        session, is_new = self._session, not 0.8 < stiffness / self._explored < 1.25
-        session.multiplier, session.slack = stiffness, epsilon / 100
-        session.effort = Effort.EXPLORE if is_new else Effort.FOLLOW
+    def modes(self, stiffness: float, epsilon: float) -> Array:
+        state, is_new = self._state, not 1 / _SAME < stiffness / self._explored < _SAME
+        state.multiplier, state.slack = stiffness, _SLACK * epsilon
+        state.effort = Effort.EXPLORE if is_new else Effort.FOLLOW
         self._explored = stiffness if is_new else self._explored
         left = self._oracle.local_maxima(stiffness)
         best = left.best()
-        peaks, width = np.repeat(best.shifts[:, None], PEAKS, axis=1), np.sqrt(epsilon / stiffness)
+        modes, width = np.repeat(best.shifts[:, None], MODES, axis=1), np.sqrt(epsilon / stiffness)
         left = left.take(left.net > best.net[left.rows] - _NEGLIGIBLE * epsilon)
-        for k in range(1, PEAKS):
-            left = left.take(np.abs(left.shifts - peaks[left.rows, k - 1]).max(axis=1) > width / 4)
-            next_ = left.take(leaders(left.rows, left.net))
-            peaks[next_.rows, k] = next_.shifts
-        return peaks
+        for k in range(1, MODES):
+            left = left.take(
+                np.abs(left.shifts - modes[left.rows, k - 1]).max(axis=1) > _APART * width
+            )
+            next_ = left.take(argmax_by_row(left.rows, left.net))
+            modes[next_.rows, k] = next_.shifts
+        return modes

@@ -1,4 +1,9 @@
-"""Local maxima of loss − multiplier·cost from many starts at once, by proximal gradient steps."""
+"""Local maxima of f − λ·cost from many starts at once, by proximal gradient steps.
+
+Step sizes are Barzilai and Borwein's (1988), accepted against a running mean of past values (Zhang
+and Hager 2004). scipy's optimisers take one problem a call; here a step of thousands is one
+evaluation of the loss.
+"""
 
 from __future__ import annotations
 
@@ -12,9 +17,23 @@ from wdro_cvx._backend.numerics import Array, blocks, lengths, ratio
 from wdro_cvx.families.general.inner_problem import InnerProblem, dots
 from wdro_cvx.families.general.proximal import proximal
 
-_MAX_STEPS = 300
-_MAX_PASSES = 20  # updates of a coupled's multipliers
-_FARTHEST = 1e15  # radii; a climber that gets there has shown that the multiplier is too low
+_MAX_STEPS = 300  # the next λ resumes from where they end
+_LATE_STEPS = 4  # past the deadline: enough for a useful cut
+_FARTHEST = 1e15  # radii; a shift that long has shown that λ is below the growth rate
+_ROUNDING = 4e-16  # a step may lose this much of the loss, so that it can cross a plateau
+_TINY = 1e-100  # stands for a slope of 0 in a denominator
+
+# Step sizes. The natural one moves a shift by its own length plus the radius.
+_FIRST_STEP, _LONGEST_STEP, _SHORTEST_STEP = 4.0, 1e3, 1e-15  # times the natural one
+_FLAT, _STEEP = 1e-9, 1e6  # times the typical slope: they stand for 0 and for infinity
+_GROWTH, _SECANT_GROWTH = 8.0, 1e3  # after a success, without and with a measured curvature
+_CUTS = (1 / 30, 1 / 3)  # after a failure
+_HISTORY = 0.7  # the weight of the past in the running mean
+_RATES = (0.2, 0.98)  # successive moves in these ratios are summed as a geometric series
+
+# The augmented Lagrangian, with the usual rule for its penalty (Bertsekas 1982, section 2.2.5).
+_MAX_PASSES = 20
+_FIRST_PENALTY, _PENALTY_GROWTH, _WANTED_DECREASE = 10.0, 5.0, 4.0
 
 
 @dataclass(frozen=True, eq=False)
@@ -23,9 +42,9 @@ class Candidates:
 
     rows: Array
     shifts: Array
-    multipliers: Array  # of the coupled's constraints
+    multipliers: Array  # of the support's facets
     loss: Array
-    net: Array  # of the cost at the last multiplier
+    net: Array  # loss − λ·cost, at the last λ
 
     @staticmethod
     def at(inner: InnerProblem, rows: Array, shifts: Array) -> Candidates:
@@ -41,11 +60,11 @@ class Candidates:
         return Candidates(*(getattr(self, each.name)[places] for each in fields(Candidates)))
 
     def best(self) -> Candidates:
-        return self.take(leaders(self.rows, self.net))
+        return self.take(argmax_by_row(self.rows, self.net))
 
 
-def leaders(rows: Array, scores: Array) -> Array:
-    """The place of each row's support_function score, in the order of the rows."""
+def argmax_by_row(rows: Array, scores: Array) -> Array:
+    """The place of each row's highest score, in the order of the rows."""
     if (np.diff(rows) > 0).all():
         return np.arange(len(rows))
     order = np.lexsort((-scores, rows))
@@ -55,69 +74,68 @@ def leaders(rows: Array, scores: Array) -> Array:
 def local_ascent(
     inner: InnerProblem, starts: Candidates, multiplier: float, precision: float
 ) -> Candidates:
-    """``precision`` is the relative change of a shift at which its climber stops."""
-    method = _constrained if inner.facets else _unconstrained
+    """``precision`` is the relative change of a shift at which its ascent stops."""
+    if not len(starts.rows):
+        return starts
+    method = _augmented_lagrangian if inner.facets else _within_box
     parts = blocks(len(starts.rows), 2 * inner.transport.rank + inner.facets)
     with np.errstate(all="ignore"):
         return Candidates.join(
-            [method(inner, starts.take(p), multiplier, precision) for p in parts]
+            [method(inner, starts.take(part), multiplier, precision) for part in parts]
         )
 
 
-def _settled(
-    inner: InnerProblem, rows: Array, shifts: Array, push: Array, multiplier: float
-) -> Candidates:
-    loss = inner.slopes(rows, shifts)[0]
-    return Candidates(rows, shifts, push, loss, loss - multiplier * inner.transport.cost(shifts))
-
-
-def _unconstrained(
+def _within_box(
     inner: InnerProblem, starts: Candidates, multiplier: float, precision: float
 ) -> Candidates:
     rows = starts.rows
 
     def objective(places: Array, shifts: Array) -> tuple[Array, Array]:
-        return inner.slopes(rows[places], shifts)
+        return inner.gradients(rows[places], shifts)
 
     shifts, loss = _ascend(inner, objective, rows, starts.shifts, multiplier, precision)
     net = loss - multiplier * inner.transport.cost(shifts)
     return Candidates(rows, shifts, starts.multipliers, loss, net)
 
 
-def _constrained(
+def _augmented_lagrangian(
     inner: InnerProblem, starts: Candidates, multiplier: float, precision: float
 ) -> Candidates:
-    """An augmented Lagrangian: candidates may overstep a coupled, less with every pass."""
+    """Shifts may overstep the support's facets, less with every pass."""
     rows, shifts, multipliers = starts.rows, starts.shifts.copy(), starts.multipliers.copy()
     spans = inner.transport.radius + lengths(shifts, 2)
-    slopes = np.nan_to_num(lengths(inner.slopes(rows, shifts)[1], 2), posinf=0)
-    stiffness = 10 * np.maximum(slopes, inner.slope_norm or 1.0) / spans
+    slopes = np.nan_to_num(lengths(inner.gradients(rows, shifts)[1], 2), posinf=0)
+    penalties = _FIRST_PENALTY * np.maximum(slopes, inner.slope_norm or _TINY) / spans
     errors, live = np.full(len(rows), np.inf), np.arange(len(rows))
 
     def objective(live: Array, places: Array, trials: Array) -> tuple[Array, Array]:
         own = live[places]
-        values, gradients = inner.slopes(rows[own], trials)
+        values, gradients = inner.gradients(rows[own], trials)
         excess = inner.excess(rows[own], trials)
-        forces = np.maximum(multipliers[own] + stiffness[own, None] * excess, 0)
-        values = values - dots(forces, forces) / (2 * stiffness[own])
+        updated = np.maximum(multipliers[own] + penalties[own, None] * excess, 0)
+        values = values - dots(updated, updated) / (2 * penalties[own])
         values[excess.max(axis=1) > spans[own]] = -np.inf  # the loss may outgrow the penalty
-        return values, gradients - inner.push(rows[own], trials, forces)
+        return values, gradients - inner.excess_gradient(rows[own], trials, updated)
+
+    def evaluated(shifts: Array) -> Candidates:
+        loss = inner.values(rows, shifts)
+        net = loss - multiplier * inner.transport.cost(shifts)
+        return Candidates(rows, shifts, multipliers, loss, net)
 
     for _ in range(_MAX_PASSES):
         here = partial(objective, live)
         shifts[live] = _ascend(inner, here, rows[live], shifts[live], multiplier, precision)[0]
-        excess, stiff = inner.excess(rows[live], shifts[live]), stiffness[live, None]
-        change = np.maximum(excess, -multipliers[live] / stiff)
-        multipliers[live] = np.maximum(multipliers[live] + stiff * change, 0)
+        excess, penalty = inner.excess(rows[live], shifts[live]), penalties[live, None]
+        change = np.maximum(excess, -multipliers[live] / penalty)
+        multipliers[live] = np.maximum(multipliers[live] + penalty * change, 0)
         error = np.abs(change).max(axis=1)
-        stiffness[live] *= np.where(error > errors[live] / 4, 5, 1)
+        penalties[live] *= np.where(error > errors[live] / _WANTED_DECREASE, _PENALTY_GROWTH, 1)
         errors[live] = error
         live = live[error > precision * (inner.transport.radius + lengths(shifts[live], 2))]
-        if not len(live):
+        if not len(live) or inner.is_late:
             break
-    found = _settled(inner, rows, inner.confine(rows, shifts), multipliers, multiplier)
-    before = _settled(inner, rows, starts.shifts, multipliers, multiplier)
-    worse = ~(found.net >= before.net - 1e-14 * np.abs(before.loss))
+    found, before = evaluated(inner.confine(rows, shifts)), evaluated(starts.shifts)
+    worse = ~(found.net >= before.net - 25 * _ROUNDING * np.abs(before.loss))
     return Candidates.join([found, before]).take(np.arange(len(rows)) + len(rows) * worse)
 
 
@@ -129,67 +147,70 @@ def _ascend(
     multiplier: float,
     precision: float,
 ) -> tuple[Array, Array]:
-    """The shifts and their objectives. Step sizes are Barzilai and Borwein's."""
+    """The last shifts, and the objective at each."""
     transport, typical = inner.transport, inner.slope_norm
-    # A quadratic cost is left to the step sizes, which then see how nearly the loss cancels it.
-    spring = 2 * multiplier if transport.p == 2 == transport.norm else 0.0
+    # A quadratic cost joins the smooth part, whose step sizes see how nearly the loss cancels it.
+    cost_curvature = 2 * multiplier if transport.p == 2 == transport.norm else 0.0
 
     def measure(places: Array, shifts: Array) -> tuple[Array, Array, Array]:
         values, gradients = objective(places, shifts)
         if not np.isfinite(gradients).all():
-            gradients = np.nan_to_num(gradients, posinf=1e6 * typical, neginf=-1e6 * typical)
-        return values, values - multiplier * transport.cost(shifts), gradients - spring * shifts
+            gradients = np.nan_to_num(gradients, posinf=_STEEP * typical, neginf=-_STEEP * typical)
+        nets = values - multiplier * transport.cost(shifts)
+        return values, nets, gradients - cost_curvature * shifts
 
     live, shifts = np.arange(len(rows)), starts.copy()
     down, up = (room[rows] for room in inner.rooms)
     values, nets, gradients = measure(live, shifts)
-    found, found_values, records = shifts.copy(), values.copy(), nets.copy()
-    steps, leaps, last = np.full(len(rows), np.inf), np.zeros(len(rows)), np.zeros_like(shifts)
-    for count in range(_MAX_STEPS):
+    found, found_values, means = shifts.copy(), values.copy(), nets.copy()
+    steps, series, last = np.full(len(rows), np.inf), np.zeros(len(rows)), np.zeros_like(shifts)
+    for count in range(1, _MAX_STEPS + 1):
         spans, slopes = transport.radius + lengths(shifts, 2), lengths(gradients, 2)
-        natural = spans / np.maximum(slopes, typical or 1e-100)
-        if count == 0:
-            steps = np.minimum(4 * natural, 1 / spring) if spring else natural
-        steps = np.minimum(steps, 1e3 * spans / np.maximum(slopes, 1e-9 * typical or 1e-100))
+        natural = spans / np.maximum(slopes, typical or _TINY)
+        if count == 1 and cost_curvature:
+            steps = np.minimum(_FIRST_STEP * natural, 1 / cost_curvature)
+        elif count == 1:
+            steps = natural
+        longest = _LONGEST_STEP * spans / np.maximum(slopes, _FLAT * typical or _TINY)
+        steps = np.minimum(steps, longest)
         targets = shifts + steps[:, None] * gradients
-        if spring:
+        if cost_curvature:
             trials = np.clip(targets, -down, up)
         else:
             trials = proximal(transport, targets, steps * multiplier, down, up)
-        leaping = leaps > 0
-        if leaping.any():
-            ahead = np.clip(shifts + leaps[:, None] * last, -down, up)[leaping]
+        summed = series > 0
+        if summed.any():
+            ahead = np.clip(shifts + series[:, None] * last, -down, up)[summed]
             free = np.zeros(len(ahead))
-            trials[leaping] = proximal(transport, ahead, free, down[leaping], up[leaping])
+            trials[summed] = proximal(transport, ahead, free, down[summed], up[summed])
         new_values, new_nets, new_gradients = measure(live, trials)
         moves = trials - shifts
         squares, curvatures = dots(moves, moves), dots(moves, gradients - new_gradients)
-        taken = (new_nets >= np.where(leaping, nets, records) - 4e-16 * np.abs(values)) & (
-            new_nets > -np.inf
-        )
-        done = ~leaping & (squares <= (precision * spans) ** 2 * np.minimum(steps / natural, 1))
-        done |= (spans > _FARTHEST * transport.radius) | (steps < 1e-15 * natural)
+        to_beat = np.where(summed, nets, means) - _ROUNDING * np.abs(values)
+        taken = (new_nets >= to_beat) & (new_nets > -np.inf)
+        done = ~summed & (squares <= (precision * spans) ** 2 * np.minimum(steps / natural, 1))
+        done |= (spans > _FARTHEST * transport.radius) | (steps < _SHORTEST_STEP * natural)
+        done |= count == _MAX_STEPS or (count >= _LATE_STEPS and inner.is_late)
 
         secant = np.where(curvatures > 0, squares / curvatures, np.inf)
-        longer, shorter = np.minimum(secant, 8 * steps), np.clip(secant, steps / 30, steps / 3)
-        longer = np.where(curvatures > 0, np.minimum(secant, 1e3 * steps), longer)
-        steps = np.where(leaping, steps, np.where(taken, longer, shorter))
-        if not spring:  # where the loss is convex, the moves form a geometric series: sum it
-            rate = np.minimum(ratio(dots(moves, last), dots(last, last)), 0.98)
-            steady = taken & ~leaping & (curvatures <= 0) & (rate > 0.2) & (count > 2)
-            leaps = np.where(steady, rate / (1 - rate), 0.0)
-            last = moves * (taken & ~leaping)[:, None]
+        longer = np.minimum(secant, steps * np.where(curvatures > 0, _SECANT_GROWTH, _GROWTH))
+        shorter = np.clip(secant, steps * _CUTS[0], steps * _CUTS[1])
+        steps = np.where(summed, steps, np.where(taken, longer, shorter))
+        if not cost_curvature:  # where the loss is convex, the moves form a geometric series
+            rate = np.minimum(ratio(dots(moves, last), dots(last, last)), _RATES[1])
+            steady = taken & ~summed & (curvatures <= 0) & (rate > _RATES[0]) & (count > 3)
+            series = np.where(steady, rate / (1 - rate), 0.0)
+            last = moves * (taken & ~summed)[:, None]
         shifts = np.where(taken[:, None], trials, shifts)
         gradients = np.where(taken[:, None], new_gradients, gradients)
         values, nets = np.where(taken, new_values, values), np.where(taken, new_nets, nets)
-        # A step must beat a running mean of the past, not the last: these steps need the slack.
-        records = np.where(np.isfinite(records), 0.7 * records + 0.3 * nets, nets)
-        if done.any() or count == _MAX_STEPS - 1:
+        means = np.where(np.isfinite(means), _HISTORY * means + (1 - _HISTORY) * nets, nets)
+        if done.any():
             found[live], found_values[live] = shifts, values
             if done.all():
                 break
-            state = live, shifts, gradients, values, nets, records, steps, leaps, last, down, up
-            live, shifts, gradients, values, nets, records, steps, leaps, last, down, up = (
+            state = live, shifts, gradients, values, nets, means, steps, series, last, down, up
+            live, shifts, gradients, values, nets, means, steps, series, last, down, up = (
                 each[~done] for each in state
             )
     return found, found_values

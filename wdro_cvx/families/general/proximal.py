@@ -8,6 +8,8 @@ import numpy as np
 from wdro_cvx._backend.numerics import Array, decreasing_root, lengths, ratio
 from wdro_cvx.ambiguity.transport import Transport
 
+_NEWTON_STEPS, _NEWTON_TOLERANCE = 50, 1e-9  # the next step would be its square
+
 
 def proximal(transport: Transport, targets: Array, weights: Array, down: Array, up: Array) -> Array:
     sizes, rooms = np.abs(targets), np.where(targets > 0, up, down)
@@ -29,11 +31,15 @@ def _shrink(transport: Transport, size: Array, weight: Array) -> Array:
         return size / (1 + 2 * weight)
     with np.errstate(all="ignore"):
         length = np.minimum(size, ratio(size, weight * p) ** (1 / (p - 1)))
-        for _ in range(50):  # the left side is convex in log r, so Newton descends from above
-            pull = weight * p * length ** (p - 1)
-            step = np.where(length > 0, (length + pull - size) / (length + (p - 1) * pull), 0.0)
+        # The left side is convex in log r, so Newton's method descends from above. scipy's
+        # elementwise root finder takes over a millisecond a call, and each step of an ascent calls.
+        for _ in range(_NEWTON_STEPS):
+            marginal = weight * p * length ** (p - 1)
+            step = np.where(
+                length > 0, (length + marginal - size) / (length + (p - 1) * marginal), 0.0
+            )
             length = length * np.exp(-step)
-            if not (step > 1e-9).any():
+            if not (step > _NEWTON_TOLERANCE).any():
                 break
     return length
 

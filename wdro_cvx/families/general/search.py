@@ -2,30 +2,33 @@
 
 from __future__ import annotations
 
-import time
 from dataclasses import replace
 
 import numpy as np
 
 from wdro_cvx._backend.numerics import Array, allowed_gap
 from wdro_cvx.ambiguity.transport import Transport
-from wdro_cvx.families.general.oracle import Effort, GeneralOracle, Session
+from wdro_cvx.families.general.oracle import Effort, GeneralOracle, SearchState
 from wdro_cvx.proof.bounds import RiskBounds, SearchOptions
 from wdro_cvx.proof.dual_function import DualFunction, TransportPlan
 from wdro_cvx.proof.model import Case, Model
 from wdro_cvx.proof.search import search
+from wdro_cvx.proof.trial_points import checked
 
-_MAX_SEARCHES = 30
+_MAX_SEARCHES = 30  # each follows the discovery of a better local maximum
+_PROGRESS = 0.02  # of the allowed gap: a discovery that adds less does not move λ
+# Factors on the least λ that has a finite bound. That bound is convex, so the first rise ends it.
+_FACTORS, _LATE_FACTORS = (1, 1.02, 1.1, *1.3 ** np.arange(1, 30)), (1.02, 2)
 
 
 class _DualFunction(DualFunction):
-    def __init__(self, model: Model, v: Array, goal: SearchOptions) -> None:
-        self.session = Session(goal)
+    def __init__(self, model: Model, v: Array, options: SearchOptions) -> None:
+        self.state = SearchState(options)
         self._oracles: list[GeneralOracle] = []
         super().__init__(model, v, self._make)
 
     def _make(self, case: Case, v: Array, data: Array, transport: Transport) -> GeneralOracle:
-        self._oracles.append(GeneralOracle(self.session, case, v, data, transport))
+        self._oracles.append(GeneralOracle(self.state, case, v, data, transport))
         return self._oracles[-1]
 
     @property
@@ -33,67 +36,65 @@ class _DualFunction(DualFunction):
         return self.factors[-1] * max(each.safe_multiplier for each in self._oracles)
 
     def plan(self, multiplier: float, effort: Effort = Effort.FOLLOW) -> TransportPlan:
-        self.session.multiplier, self.session.effort = multiplier, effort
+        self.state.multiplier, self.state.effort = multiplier, effort
         return super().plan(multiplier)
 
 
-def general_worst_case(model: Model, v: Array, goal: SearchOptions) -> RiskBounds:
-    dual, hint = _DualFunction(model, v, goal), goal.hint
+def general_worst_case(model: Model, v: Array, options: SearchOptions) -> RiskBounds:
+    dual, hint = _DualFunction(model, v, options), options.hint
     for _ in range(_MAX_SEARCHES):
-        bracket = search(dual, replace(goal, hint=hint, enough=-np.inf))
-        bounds, hint = bracket.bounds(goal), bracket.best.multiplier
-        if bounds.proven or time.monotonic() > goal.deadline:
+        bracket = search(dual, replace(options, hint=hint, enough=-np.inf))
+        bounds, hint = bracket.bounds(options), bracket.best.multiplier
+        if bounds.proven:  # nothing can move
             return bounds
-        allowed = allowed_gap(bounds.upper, bounds.magnitude, goal.tol)
-        proof, has_found = _check(dual, bracket.best, bounds, allowed, goal.prove)
-        if proof.upper <= bounds.lower + allowed:
-            return replace(bounds, upper=max(proof.upper, bounds.lower), proven=True)
-        if not has_found:
+        allowed = allowed_gap(bounds.upper, bounds.magnitude, options.tol)
+        proof, has_improved = _check(dual, bracket.best, bounds, allowed)
+        if is_closed := proof.upper <= bounds.lower + allowed:
             break
-    if (
-        goal.prove
-        and goal.loosely
-        and (proof := _at_larger_multipliers(dual, proof)).upper < np.inf
-    ):
-        upper = max(proof.upper, bounds.lower)
-        return replace(bounds, upper=upper, proven=True, bound_multiplier=proof.multiplier)
-    return bounds
+        if options.is_late or not has_improved:
+            break
+    if not is_closed:
+        # A local search that was cut short says little of the risk, so any bound is better.
+        if not (options.is_late or (options.prove and options.loosely)):
+            return bounds
+        if (proof := _at_larger_multipliers(dual, proof)).upper == np.inf:
+            return bounds
+        bounds = replace(bounds, bound_multiplier=proof.multiplier)
+    bounds = replace(bounds, upper=max(proof.upper, bounds.lower), proven=True)
+    return checked(bounds, dual, proof) if options.prove else bounds
 
 
 def _check(
-    dual: _DualFunction, local: TransportPlan, bounds: RiskBounds, allowed: float, prove: bool
+    dual: _DualFunction, local: TransportPlan, bounds: RiskBounds, allowed: float
 ) -> tuple[TransportPlan, bool]:
     """The best bound at the multiplier found, and whether better moves turned up on the way."""
-    transport, multiplier = dual.model.transport, local.multiplier
-    dual.session.slack = allowed / (2 + 2 * dual.factors[0] * (not dual.model.measure.is_linear))
-    if transport.p == 1:
-        dual.session.nudge = min(
-            dual.session.goal.tol / 10, allowed / (4 * multiplier * transport.budget)
-        )
-        multiplier *= 1 + dual.session.nudge
-        if 0 < (dual.safe_multiplier - multiplier) * transport.budget < allowed / 2:
+    state, multiplier, budget = dual.state, local.multiplier, dual.model.transport.budget
+    # The rows' slack takes half the allowed gap, and the margin on λ a quarter.
+    state.slack = allowed / (2 + 2 * dual.factors[0] * (not dual.model.measure.is_linear))
+    if dual.model.transport.p == 1:
+        state.margin = min(state.options.tol / 10, allowed / (4 * multiplier * budget))
+        multiplier *= 1 + state.margin
+        if 0 < (dual.safe_multiplier - multiplier) * budget < allowed / 2:
             multiplier = dual.safe_multiplier
-    for effort in (Effort.EXPLORE, Effort.PROVE)[: 1 + prove]:
+    for effort in (Effort.EXPLORE, Effort.PROVE)[: 1 + state.options.prove]:
         proof = dual.plan(multiplier, effort)
-        gain = (
-            proof.dual(transport.budget)
-            - bounds.upper
-            - (multiplier - local.multiplier) * transport.budget
-        )
-        if gain > allowed / 50 or proof.upper <= bounds.lower + allowed:
+        gain = proof.dual(budget) - bounds.upper - (multiplier - local.multiplier) * budget
+        has_improved = gain > _PROGRESS * allowed
+        if has_improved or proof.upper <= bounds.lower + allowed or state.options.is_late:
             break
-    return proof, gain > allowed / 50
+    return proof, has_improved
 
 
 def _at_larger_multipliers(dual: _DualFunction, best: TransportPlan) -> TransportPlan:
     """A larger λ makes the inner problems concave, and proves a looser bound."""
-    start = max(dual.safe_multiplier, best.multiplier) * (1 + 2 * dual.session.nudge)
+    start = max(dual.safe_multiplier, best.multiplier) * (1 + 2 * dual.state.margin)
     if not 0 < start < np.inf:
         return best
-    last = np.inf
-    for factor in (1, 1.02, 1.1, *1.3 ** np.arange(1, 30)):
+    last, was_late = np.inf, dual.state.options.is_late
+    for factor in _LATE_FACTORS if was_late else _FACTORS:
         plan = dual.plan(start * factor, Effort.BOUND)
-        if plan.upper > last:
+        best = min(best, plan, key=lambda each: each.upper)
+        if plan.upper > last or (dual.state.options.is_late and not was_late and factor > 1):
             break
-        best, last = min(best, plan, key=lambda each: each.upper), plan.upper
+        last = plan.upper
     return best

@@ -14,12 +14,15 @@ from wdro_cvx.families.general.inner_problem import InnerProblem, dots
 from wdro_cvx.families.general.majorants import Majorants
 from wdro_cvx.proof.affine_in_box import affine_gains, box_shifts
 
-MAX_DIMENSIONS = 3
+MAX_DIMENSIONS = 3  # the cells near a maximum grow exponentially in number
+_RANK = 1e-14  # of the largest singular value: a smaller one is rounding
+_ROUNDING = 1e-12  # of a cell's width: a facet or a side this near touches it
+_BELOW_ONE = 1 - 1e-15  # keeps a slope within λ for p = 1, despite rounding
 
 
 def small_space(majorants: Majorants) -> Space | None:
     inner, transport = majorants.inner, majorants.inner.transport
-    forms, seen = inner.field.forms(), inner.transport.free
+    forms, seen = inner.loss.forms(), inner.transport.free
     if forms is None and majorants.curvature.largest == np.inf:
         return None  # a numpy loss with no curvature given may do anything between two points
     if forms is not None and (forms := transport.pull(forms)).any():
@@ -27,7 +30,7 @@ def small_space(majorants: Majorants) -> Space | None:
         _, sizes, axes = np.linalg.svd(
             forms / np.abs(forms).max(axis=1)[:, None], full_matrices=False
         )
-        axes = axes[sizes > 1e-14 * sizes[0]]
+        axes = axes[sizes > _RANK * sizes[0]]
         if transport.region is None and len(axes) == 1:
             return Directions(inner, transport.steepest(axes).T)
         if transport.region is None and transport.norm == 2 and len(axes) <= MAX_DIMENSIONS:
@@ -62,23 +65,22 @@ class Directions(Space):
             cells = cells.cut(np.full(len(cells.owners), axis), np.zeros(len(cells.owners)))
         return cells
 
-    def examine(self, tops: Candidates, cells: Cells, multiplier: float) -> tuple[Array, Array]:
-        inner, transport, rows = self.inner, self.inner.transport, tops.rows[cells.owners]
+    def examine(self, maxima: Candidates, cells: Cells, multiplier: float) -> tuple[Array, Array]:
+        inner, transport, rows = self.inner, self.inner.transport, maxima.rows[cells.owners]
         centres, halves = (cells.high + cells.low) / 2, (cells.high - cells.low) / 2
         shifts, rooms = centres @ self.basis.T, self._rooms(rows)
         points = transport.moved(inner.data[rows], shifts, clipped=transport.coupled is None)
-        planes = [inner.field.cover(points, transport.matrix @ self.basis, halves)]
+        planes = [inner.loss.majorants(points, transport.matrix @ self.basis, halves, inner.hull)]
         is_outside = np.zeros(len(rows), dtype=bool)
         if transport.p == np.inf:
             is_outside = transport.length(np.abs(centres) - halves) > transport.radius
         if inner.facets:
             excess = inner.excess(rows, shifts)
-            worst = np.eye(inner.facets)[excess.argmax(axis=1)]
-            slant = np.abs(inner.push(rows, shifts, worst) @ self.basis)
-            is_outside |= excess.max(axis=1) > dots(slant, halves) * (1 + 1e-9)
-            forces, (height, slope) = tops.multipliers[cells.owners], planes[0]
-            pushed = slope - inner.push(rows, shifts, forces) @ self.basis
-            planes.append((height - dots(forces, excess), pushed))
+            worst, normals = inner.worst_facet(rows, shifts, excess)
+            is_outside |= worst > dots(np.abs(normals @ self.basis), halves) * (1 + _ROUNDING)
+            duals, (height, slope) = maxima.multipliers[cells.owners], planes[0]
+            slope = slope - inner.excess_gradient(rows, shifts, duals) @ self.basis
+            planes.append((height - dots(duals, excess), slope))  # of the Lagrangian
         plain = replace(transport, region=None)
         heights = [
             height + _best_in_cell(plain, slope, centres, halves, rooms, multiplier)
@@ -97,14 +99,14 @@ def _best_in_cell(
 ) -> Array:
     """At least slope·(t − centre) − multiplier·cost(t) in each cell.
 
-    Any s gives a plane below the cost, by Fenchel's inequality. Each choice suits another kink.
+    Any slope gives a plane below the cost, by Fenchel's inequality. Each choice suits another kink.
     """
     p, boxed = transport.p, bool(np.isfinite(rooms).any())
     multipliers = np.full(len(slope), multiplier)
     bounds = [
         affine_gains(transport, rooms if boxed else None, slope, multipliers) - dots(slope, centres)
     ]
-    is_held = np.abs(centres) + halves >= np.where(slope > 0, rooms[1], rooms[0]) * (1 - 1e-12)
+    is_held = np.abs(centres) + halves >= np.where(slope > 0, rooms[1], rooms[0]) * (1 - _ROUNDING)
     free = slope * ~(is_held & (slope * centres > 0))
     outward = replace(transport, norm=transport.dual_norm).steepest(centres)
     length = transport.length(centres)
@@ -114,9 +116,9 @@ def _best_in_cell(
         else multiplier * p * length ** (p - 1)
     )
     for direction in (outward, ratio(free, transport.slope_norm(free)[:, None]), 0 * slope):
-        pull = direction * (rate * (1 - 1e-15))[:, None]
-        conjugate = transport.free_gain(transport.slope_norm(pull), multiplier) if p > 1 else 0.0
-        bounds.append(conjugate - dots(pull, centres) + dots(np.abs(slope - pull), halves))
+        tangent = direction * (rate * _BELOW_ONE)[:, None]
+        conjugate = transport.free_gain(transport.slope_norm(tangent), multiplier) if p > 1 else 0.0
+        bounds.append(conjugate - dots(tangent, centres) + dots(np.abs(slope - tangent), halves))
     return np.fmin.reduce(bounds)
 
 
@@ -133,11 +135,11 @@ class Chords(Space):
         low, high = -(down @ rising + up @ falling), up @ rising + down @ falling
         return Cells(np.arange(len(rows)), low[:, None], high[:, None])
 
-    def examine(self, tops: Candidates, cells: Cells, multiplier: float) -> tuple[Array, Array]:
-        inner, transport, rows = self.inner, self.inner.transport, tops.rows[cells.owners]
+    def examine(self, maxima: Candidates, cells: Cells, multiplier: float) -> tuple[Array, Array]:
+        inner, transport, rows = self.inner, self.inner.transport, maxima.rows[cells.owners]
         unit = self.form / (self.form @ self.form)
         left, right = (
-            inner.field.values(transport.moved(inner.data[rows], end * unit, clipped=False))
+            inner.loss.values(transport.moved(inner.data[rows], end * unit, clipped=False))
             for end in (cells.low, cells.high)
         )
         slopes = ratio(right - left, (cells.high - cells.low)[:, 0])

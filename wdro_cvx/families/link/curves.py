@@ -1,6 +1,7 @@
 """Convex functions of one number, and their worst case under a quadratic cost.
 
-``envelope(m, κ)`` maximises ℓ(m + t) − t²/4κ. The best t is 2κs, where s is ℓ's slope there.
+``envelope(m, κ)`` maximises ℓ(m + t) − t²/4κ, which is also the maximum over slopes s of
+s·m − ℓ*(s) + κs². The best t is 2κs, where s is ℓ's slope at m + t.
 """
 
 from __future__ import annotations
@@ -16,11 +17,16 @@ from wdro_cvx._backend.numerics import Array
 from wdro_cvx.losses.curves import softplus
 from wdro_cvx.losses.functions import Curve
 
+_NEWTON_STEPS = 100  # at κ = 2 the root is triple, and the method converges only linearly
+_NEWTON_TOLERANCE = 1e-6  # the next step would be below 1e-12
+_FLAT = 1e-14  # stands for a derivative of 0 there
+_MAX_AMPLIFICATION = 100  # of the envelope's curvature, which only shapes steps
+
 
 class LinkCurve(Protocol):
     name: ClassVar[str]
     attains: ClassVar[bool]  # whether it reaches its extreme slopes at a finite point
-    concave_until: ClassVar[float]  # the κ up to which the tilted problem has one local maximum
+    concave_until: ClassVar[float]  # the κ up to which the inner problem has one local maximum
 
     @property
     def slopes(self) -> tuple[float, float]: ...
@@ -53,26 +59,32 @@ class Logistic:
             return softplus(m), slope, slope * (1 - slope)
         # With x = m + t, stationarity reads x = m + κ + κ·tanh(x/2). By symmetry the global
         # maximum has the sign of m + κ, and on that side the root is unique. The residual is
-        # convex there, so Newton's method descends to it from any point above.
+        # convex there, so Newton's method descends to it from any point above. scipy's
+        # elementwise root finder takes thirty times as long.
         centre = m + kappa
         distance = np.abs(centre)
         x = distance + kappa
-        for _ in range(100):
+        for _ in range(_NEWTON_STEPS):
             tanh = np.tanh(x / 2)
             step = (x - distance - kappa * tanh) / np.maximum(
-                1 - kappa / 2 * (1 - tanh * tanh), 1e-14
+                1 - kappa / 2 * (1 - tanh * tanh), _FLAT
             )
             x -= step
-            if step.max(initial=0) < 1e-6:  # the next step would be below 1e-12
+            if step.max(initial=0) < _NEWTON_TOLERANCE:
                 break
         decay = np.exp(-x)
         above = centre > 0
         slope = np.where(above, 1.0, decay) / (1 + decay)
         curvature = slope * (1 - slope)
         value = np.where(above, x, 0.0) + np.log1p(decay) - kappa * slope * slope
-        return value, slope, curvature / np.maximum(1 - 2 * kappa * curvature, 1e-2)
+        return (
+            value,
+            slope,
+            curvature / np.maximum(1 - 2 * kappa * curvature, 1 / _MAX_AMPLIFICATION),
+        )
 
     def strong_convexity(self, slope: Array) -> tuple[Array, Array]:
+        """The curvature s(1 − s) changes no faster than s does."""
         curvature = np.maximum(slope * (1 - slope), 0)
         return 0.75 * curvature, 0.25 * curvature
 

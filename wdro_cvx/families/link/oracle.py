@@ -1,4 +1,12 @@
-"""Inner maxima of a convex function of one affine form: the worst move is along the form."""
+"""Inner suprema of ℓ(aᵀξ + b) for a convex ℓ, with no support: the worst move is along a.
+
+A move of length r changes the margin m by ±r‖a‖*, so the supremum is (Shafieezadeh-Abadeh, Kuhn
+and Esfahani 2019, for p = 1 and inf):
+
+    p = 1      ℓ(m), if λ ≥ Lip(ℓ)·‖a‖*, and otherwise infinite
+    p = 2      ℓ's envelope at κ = ‖a‖*²/4λ
+    p = inf    the larger of ℓ(m ± ρ‖a‖*)
+"""
 
 from __future__ import annotations
 
@@ -10,10 +18,11 @@ from wdro_cvx.families.link.structure import Link
 from wdro_cvx.proof.model import Case
 from wdro_cvx.proof.oracle import InnerMaxima
 
+_TYPICAL_ROWS = 1000  # enough for a first guess of λ
+_TEMPORARIES = 16  # arrays that an envelope holds at once
+
 
 class LinkOracle:
-    """For p = 1, 2 or inf, with no support."""
-
     def __init__(self, case: Case, v: Array, data: Array, transport: Transport) -> None:
         self._link: Link = case.structure
         self._transport, self._offset = transport, self._link.offset(v)[0]
@@ -26,8 +35,12 @@ class LinkOracle:
         self.attains = self._link.curve.attains or not self._link.weight
         self.growth_rate, self.slope_norm = 0.0, 0.0
         if self._rate:
-            typical = self._link.envelope(self._margins[:: len(data) // 1000 + 1], 0.0)[1]
-            self.slope_norm = self._rate * (float(np.sqrt(np.mean(typical**2))) or 1.0)
+            margins = self._margins[:: len(data) // _TYPICAL_ROWS + 1]
+            slopes = self._link.envelope(margins, 0.0)[1]
+            if not slopes.any():  # a perfect fit
+                reach = self._rate * transport.radius
+                slopes = self._link.envelope(np.r_[margins + reach, margins - reach], 0.0)[1]
+            self.slope_norm = self._rate * float(np.sqrt(np.mean(slopes**2)))
             if transport.p == 1:
                 self.growth_rate = self._rate * self._ends.max()
             elif transport.p == 2 and self._ends.max() == np.inf:
@@ -36,7 +49,7 @@ class LinkOracle:
     def maximise(self, multiplier: float) -> InnerMaxima:
         link, p, count = self._link, self._transport.p, len(self._margins)
         bound, loss, lengths = np.empty(count), np.empty(count), np.zeros(count)
-        for rows in blocks(count, 16):
+        for rows in blocks(count, _TEMPORARIES):
             margins = self._margins[rows]
             if p == 2:
                 bound[rows], slope, _ = link.envelope(margins, self._rate**2 / (4 * multiplier))

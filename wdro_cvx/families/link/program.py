@@ -1,7 +1,13 @@
 """The finite program of a convex function of one affine form.
 
-Orders 1 and inf follow Shafieezadeh-Abadeh, Kuhn and Esfahani 2019. For order 2 a row's
-supremum is the link's envelope at κ = ‖a‖*²/4λ, which is convex in the margin and in κ.
+With no support and the margin m = aᵀξ + b, the risk is the least λρᵖ plus the mean of
+
+    p = 1      ℓ(m), subject to Lip(ℓ)·‖a‖* ≤ λ
+    p = 2      ℓ's envelope at κ ≥ ‖a‖*²/4λ, which is jointly convex in m and κ
+    p = inf    the larger of ℓ(m ± ρ‖a‖*)
+
+Orders 1 and inf are those of Shafieezadeh-Abadeh, Kuhn and Esfahani 2019. For least squares and
+p = 2, the minimum in λ is (RMSE + ρ‖a‖*)² (Blanchet, Kang and Murthy 2019).
 """
 
 from __future__ import annotations
@@ -117,7 +123,7 @@ def _curved(
 
 
 def _simplified(average: SampleAverage) -> list[SampleAverage]:
-    """ℓ(−m) = ℓ(m) − m for the logistic loss, so a flip is a hinge on top of one curve."""
+    """ℓ(−m) = ℓ(m) − m for the logistic loss, so a flip adds a hinge to one curve."""
     if average.affine is not None or len(average.convex) != 2:
         return [average]
     kept, flipped = (piece.link for piece in link_pieces(average))

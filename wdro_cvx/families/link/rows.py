@@ -12,6 +12,8 @@ from wdro_cvx._backend.program import Program
 from wdro_cvx.families.link.structure import Link
 from wdro_cvx.reformulation.sample_average import SampleAverage, on_rows
 
+_TYPICAL_ROWS = 1000  # enough for an order of magnitude
+
 
 @dataclass(frozen=True, eq=False)
 class LinkPiece:
@@ -42,7 +44,7 @@ def link_unit(link: Link, data: Array) -> float:
     )
     fixed[0] = 1
     slopes, offsets = link.margin.at(fixed)
-    rows = data[:: len(data) // 1000 + 1]
+    rows = data[:: len(data) // _TYPICAL_ROWS + 1]
     return float(np.abs(rows @ slopes[0] + offsets[0]).mean() or np.abs(rows).mean() or 1.0)
 
 

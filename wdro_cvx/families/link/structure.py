@@ -1,4 +1,4 @@
-"""Recognising a convex function of one affine form, and a Euclidean norm of several."""
+"""Recognising a convex function of one affine form."""
 
 from __future__ import annotations
 
@@ -13,6 +13,8 @@ from wdro_cvx.families.link.curves import Huber, LinkCurve, Logistic, Square
 from wdro_cvx.losses.forms import Forms
 from wdro_cvx.losses.functions import LOGISTIC, SQUARE, Curve, Maximum
 from wdro_cvx.losses.polynomials import NONE, Polynomial, Symbol, combine, forms
+
+_NEARLY = 0.98  # of the κ at which a kink appears: the envelope already bends too sharply to model
 
 
 @dataclass(frozen=True, eq=False)
@@ -65,7 +67,7 @@ class Link:
 
         The curves' conjugates are symmetric, so that tangent has the mirrored slope.
         """
-        if self.weight * kappa < 0.98 * self.curve.concave_until or self.kappa_limit < np.inf:
+        if self.weight * kappa < _NEARLY * self.curve.concave_until or self.kappa_limit < np.inf:
             return None
         mirrored = sum(self.slopes) - slope
         lead = (slope - mirrored) * (m + kappa * (slope + mirrored))
