@@ -11,8 +11,17 @@ import scipy.sparse as sp
 
 from wdro_cvx._backend.linear import Linear
 from wdro_cvx._backend.numerics import Array, blocks, product
-from wdro_cvx.losses.functions import LOGISTIC, Function, LogSumExp, Maximum, Product, arguments
+from wdro_cvx.losses.functions import (
+    LOGISTIC,
+    Function,
+    LogSumExp,
+    Maximum,
+    Product,
+    arguments,
+    needs_nonneg,
+)
 
+_FEW_PRODUCTS = 4_000  # numpy does this many in the time that scipy takes to build a matrix
 _MAX_BRANCHES = 256  # nested maxima can have exponentially many, and each is searched on its own
 
 
@@ -42,12 +51,26 @@ class Graph:
     @cached_property
     def matrices(self) -> list[sp.csr_array]:
         """Each layer's input map, then the output's."""
-        maps = [*(layer.inputs for layer in self.layers), self.output]
-        return [each.matrix(self.width) for each in maps]
+        return [each.matrix(self.width) for each in self._maps]
+
+    @cached_property
+    def _maps(self) -> list[Linear]:
+        return [*(layer.inputs for layer in self.layers), self.output]
 
     @cached_property
     def _transposes(self) -> list[sp.csr_array]:
         return [matrix.T.tocsr() for matrix in self.matrices]
+
+    def _map(self, k: int, batch: Array, *, transposed: bool = False) -> Array:
+        """``matrices[k] @ batch``."""
+        each = self._maps[k]
+        is_cheap = "matrices" not in vars(self) and each.vals.size * batch.shape[1] <= _FEW_PRODUCTS
+        if not (is_cheap and np.isfinite(batch.sum())):  # triplets that cancel would make inf NaN
+            return (self._transposes if transposed else self.matrices)[k] @ batch
+        targets, sources = (each.cols, each.rows) if transposed else (each.rows, each.cols)
+        result = np.zeros((self.width if transposed else each.height, batch.shape[1]))
+        np.add.at(result, targets, each.vals[:, None] * batch[sources])
+        return result
 
     def forward(self, v: Array, data: Array) -> tuple[Array, list[Array]]:
         """The values on a batch, and each layer's inputs."""
@@ -55,11 +78,13 @@ class Graph:
         state[: self.decisions], state[self.data_slice] = v[:, None], data.T
         inputs = []
         with np.errstate(all="ignore"):
-            for layer, matrix in zip(self.layers, self.matrices, strict=False):
-                x = arguments(layer.function, matrix, state)
+            for k, layer in enumerate(self.layers):
+                x = self._map(k, state)
+                if needs_nonneg(layer.function) and (x < 0).any():
+                    x = arguments(layer.function, self.matrices[k], state)
                 inputs.append(x.reshape(len(layer.outputs), -1, len(data)))
                 state[layer.outputs] = layer.function.value(inputs[-1])
-        return (self.matrices[-1] @ state)[0], inputs
+        return self._map(-1, state)[0], inputs
 
     def values(self, v: Array, data: Array) -> Array:
         values = np.empty(len(data))
@@ -73,14 +98,14 @@ class Graph:
         for rows in blocks(len(data), self.width):
             values[rows], inputs = self.forward(v, data[rows])
             count = rows.stop - rows.start
-            adjoint = self._transposes[-1] @ np.ones((1, count))
+            adjoint = self._map(-1, np.ones((1, count)), transposed=True)
             with np.errstate(all="ignore"):
                 for k, layer in reversed(list(enumerate(self.layers))):
                     outer, inner = adjoint[layer.outputs, None], layer.function.slope(inputs[k])
                     through = outer * inner
                     if not np.isfinite(through.sum()):
                         through = product(outer, inner)  # as at the tip of a norm
-                    adjoint += self._transposes[k] @ through.reshape(-1, count)
+                    adjoint += self._map(k, through.reshape(-1, count), transposed=True)
             gradients[rows] = adjoint[wanted].T
         return values, gradients
 
