@@ -33,7 +33,7 @@ class SmoothLoss:
         list of variables, it receives a tuple of their values.
     :param grad_xi: The gradient in ξ: the same arguments, shaped as ``xi``. Differenced if left out.
     :param grad_theta: The gradient in theta, shape (m, theta.size), in the order of
-        ``theta.value.ravel()``; for several variables, a list. Differenced if left out.
+        ``theta.value.ravel()``; for several variables, a list. Or it is differenced.
     :param curvature: A number, or a function of theta, that is at least the largest eigenvalue
         of the Hessian in ξ over the support. Upper bounds are proven only with it.
     :param convex: A promise that the loss is convex in theta. Lower bounds need it.
