@@ -62,6 +62,10 @@ class Transport:
         return np.asarray(self.scale != 0 if self.scale.ndim == 1 else self.scale.any(axis=1))
 
     @property
+    def is_discrete(self) -> bool:
+        return self.region is not None and self.region.is_discrete
+
+    @property
     def box(self) -> BoxRegion | None:
         """The support, if it limits each entry of a shift on its own."""
         return self.region.box if self.region and self.scale.ndim == 1 else None

@@ -9,7 +9,6 @@ import numpy as np
 from wdro_cvx._backend.linear import Linear
 from wdro_cvx._backend.numerics import Array
 from wdro_cvx.ambiguity.transport import Transport
-from wdro_cvx.reformulation.matrices import transposed
 
 
 def with_ones(data: Array) -> Array:
@@ -19,6 +18,12 @@ def with_ones(data: Array) -> Array:
 def steps_of(transport: Transport, side: int) -> Array:
     """Row j is what a unit of the shift's entry j adds to z."""
     return np.pad(transport.matrix.T, ((0, 0), (0, side - transport.size)))
+
+
+def _on_rows(matrix: Linear, points: Array) -> Linear:
+    """points @ matrixᵀ, both row-major."""
+    images = matrix.times(points.T)
+    return images.take(np.arange(images.height).reshape(-1, len(points)).T)
 
 
 @dataclass(frozen=True, eq=False)
@@ -72,12 +77,11 @@ class QuadraticPiece:
         return packed.times(products.T) + self.fixed.values(points)
 
     def between(self, left: Array, right: Array) -> Linear:
-        half = transposed(self.form.times(right.T), len(right))
-        return transposed(half.times(left.T), len(left)) + self.fixed.between(left, right)
+        return _on_rows(_on_rows(self.form, right), left) + self.fixed.between(left, right)
 
     def residuals_on(self, points: Array) -> Linear:
         """Row-major (points, residuals)."""
-        return transposed(self.residuals.times(points.T), len(points))
+        return _on_rows(self.residuals, points)
 
     def __mul__(self, factor: float) -> QuadraticPiece:
         fixed = FixedQuadratic(self.fixed.form * factor, self.fixed.rows, self.fixed.sizes * factor)
