@@ -20,6 +20,7 @@ from wdro_cvx.losses.expression import ParsedLoss, Uses
 _DISTANCES = np.array([0.3, 30.0, -30.0])  # from a sample, in units of the samples' spread
 #: Two values agree if a relative error of this size in each operation explains their difference.
 _ERROR = 1e-9
+_CANCELLATION = 1e-12
 _PERTURBATIONS = 4  # one alone could cancel by chance
 
 
@@ -87,5 +88,7 @@ class Reference:
         """
         values = self._values[entry]
         errors = np.abs(losses(self.v, self.data) - values)
-        differs = np.isfinite(errors) & (errors > _ERROR * np.abs(values))
+        # Our own terms may cancel where cvxpy's do not; the other points tell their size.
+        largest = np.abs(np.nan_to_num(values, posinf=0, neginf=0)).max(axis=-1, keepdims=True)
+        differs = np.isfinite(errors) & (errors > _ERROR * np.abs(values) + _CANCELLATION * largest)
         return not differs.any() or not (differs & (errors > self._rounding[entry])).any()

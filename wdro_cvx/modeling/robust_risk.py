@@ -187,9 +187,9 @@ class RobustRisk:
     def _evaluator(self, label: Label, data: Array, transport: Transport) -> Evaluator:
         if self._parsed:
             return GraphLoss(self._parsed.graph(data.shape[1], label), transport.size)
-        labels = self.ball._samples.labels
-        shape = None if labels is None else labels.shape[1:]
-        return NumpyLoss(self.loss, transport, data[:: len(data) // _TRIAL_ROWS + 1], label, shape)
+        samples, rows = self.ball._samples, data[:: len(data) // _TRIAL_ROWS + 1]
+        label_shape = None if samples.labels is None else samples.labels.shape[1:]
+        return NumpyLoss(self.loss, transport, rows, label, label_shape, samples.shape)
 
 
 def _bytes(value: Any) -> bytes:
