@@ -38,8 +38,6 @@ def _refutation(option: Option, flows: list[Flow], plan: TransportPlan, v: Array
     transport, moves, count = option.transport, flows[-1].moves, len(option.group.data)
     rows = np.array([*range(0, count, -(-count // _ROWS)), moves.bound.argmax()])
     data, loss = option.group.data[rows], option.case.evaluator.at(v)
-    if not hasattr(loss, "gradients"):
-        return None
     multipliers = np.array([plan.multiplier / flow.factor for flow in flows])
 
     # First: staying put, the oracle's move, and far points, where other pieces may be the largest.

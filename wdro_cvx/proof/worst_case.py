@@ -92,9 +92,12 @@ def _mix(flows: list[tuple[float, Flow]], v: Array, slack: float) -> list[_Moved
     merged = _MovedRows.of(rows, total[rows], weighted)
     if len(flows) == 1 or merged.factor == 0:
         return [merged]
-    promised = sum(share * flow.moves.loss[rows] for share, flow in weighted)
-    found = merged.option.case.evaluator.at(v).values(merged.data)
-    split = ~(merged.factor * (promised - found) <= slack)
+    if merged.option.transport.is_discrete:  # the barycentre of two points is not in the support
+        split = np.ptp([flow.moves.shifts(rows) for _, flow in flows], axis=0).any(axis=1)
+    else:
+        promised = sum(share * flow.moves.loss[rows] for share, flow in weighted)
+        found = merged.option.case.evaluator.at(v).values(merged.data)
+        split = ~(merged.factor * (promised - found) <= slack)
     parts = [replace(merged, mass=merged.mass * ~split)]
     for mass, (_, flow) in zip(masses, flows, strict=True):
         own = rows[split & (mass[rows] > 0)]
