@@ -89,13 +89,18 @@ class Bracket:
         # An oracle that was cut short may have left the budget unspent for that reason alone.
         saturated = self.at_growth_rate and self.dual.growth_rate == 0 and not options.is_late
         magnitude = feasible.magnitude + feasible.multiplier * self.budget
+        if saturated or (
+            self.budget == 0 and self.dual.model.transport.radius
+        ):  # every move may end where the loss is 0
+            magnitude = max(magnitude, _CANCELLED * self.dual.model.typical_loss(self.dual.v))
         slack = _MIXING_SHARE * options.tol * max(abs(lower), _CANCELLED * magnitude)
         doubt = None
         if best.proven and lower - best.upper > max(_CROSSING * magnitude, slack):
             doubt = f"a distribution in the ball has risk {lower:.9g}, above the dual bound"
+        has_met = doubt is None and best.upper - lower <= _NEGLIGIBLE * magnitude
         return RiskBounds(
             lower=lower,
-            upper=lower if best.upper - lower <= _NEGLIGIBLE * magnitude else best.upper,
+            upper=lower if has_met else best.upper,
             proven=best.proven and doubt is None,
             multiplier=0.0 if saturated else self._multiplier(),
             saturated=saturated,

@@ -110,6 +110,12 @@ class Model:
         """The loss on each sample, group after group."""
         return np.concatenate([g.cases[0].evaluator.at(v).values(g.data) for g in self.groups])
 
+    def typical_loss(self, v: Array) -> float:
+        """The median size of the loss on a few samples."""
+        few = ((g.cases[0], g.data[:: len(g.data) // _PROBED_ROWS + 1]) for g in self.groups)
+        sizes = np.abs(np.concatenate([case.evaluator.at(v).values(data) for case, data in few]))
+        return float(np.nan_to_num(np.median(sizes), posinf=0))
+
     def probe(self, v: Array) -> Array:
         """A decision at which the loss has a size: v, unless the loss is 0 on the samples there.
 
