@@ -8,9 +8,14 @@ from wdro_cvx.analysis.critical import critical_radius
 from wdro_cvx.analysis.path import radius_path
 from wdro_cvx.analysis.uniform import uniform_radius
 from wdro_cvx.errors import (
+    AccuracyWarning,
     CalibrationError,
     InfiniteRiskError,
     InvalidInputError,
+    NotConvexError,
+    ProgramTooLargeError,
+    SaturationWarning,
+    SolverFailedError,
     UnsupportedLossError,
     WDROError,
 )
@@ -22,15 +27,20 @@ from wdro_cvx.modeling.risks import cvar, expectation
 from wdro_cvx.problem import Problem
 
 __all__ = [
+    "AccuracyWarning",
     "Box",
     "CalibrationError",
     "Certificate",
     "Ellipsoid",
     "InfiniteRiskError",
     "InvalidInputError",
+    "NotConvexError",
     "Polytope",
     "Problem",
+    "ProgramTooLargeError",
+    "SaturationWarning",
     "SmoothLoss",
+    "SolverFailedError",
     "UnsupportedLossError",
     "WDROError",
     "WassersteinBall",

@@ -24,7 +24,11 @@ class CalibrationError(WDROError):
 
 
 class SolverFailedError(WDROError, cp.SolverError):
-    """The conic solver returned no answer. Users catch it as cvxpy's ``SolverError``."""
+    """The conic solver returned no answer. It is cvxpy's ``SolverError`` too."""
+
+
+class NotConvexError(InvalidInputError, cp.error.DCPError):
+    """The problem breaks cvxpy's rules of convexity. It is cvxpy's ``DCPError`` too."""
 
 
 class ProgramTooLargeError(InvalidInputError):

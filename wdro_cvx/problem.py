@@ -5,28 +5,26 @@ from __future__ import annotations
 import time
 import warnings
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import cvxpy as cp
 import numpy as np
 
 from wdro_cvx._backend import cvxpy_internals as internals
-from wdro_cvx.ambiguity.draws import Draw
 from wdro_cvx.ambiguity.inputs import read_number
-from wdro_cvx.errors import (
-    AccuracyWarning,
-    InvalidInputError,
-    ProgramTooLargeError,
-    SaturationWarning,
-    UnsupportedLossError,
-)
+from wdro_cvx.errors import AccuracyWarning, InvalidInputError, SaturationWarning
 from wdro_cvx.methods import choice
-from wdro_cvx.methods.conic import assemble
-from wdro_cvx.methods.epigraph import Epigraph, EpigraphForm, Result, Settings
+from wdro_cvx.methods.epigraph import EpigraphForm, Memory, Result, Settings
 from wdro_cvx.methods.explanation import explanation
-from wdro_cvx.methods.reformulated import Reformulated
+from wdro_cvx.methods.export import ParametricProgram, finite_program
+from wdro_cvx.methods.lowering import Lowering, flattened, risk_atoms
 from wdro_cvx.methods.solver import Solver
 from wdro_cvx.modeling.atom import RiskAtom
+
+# Keywords of cvxpy's solve() that concern its own compilation, and those that change the problem.
+_COMPILATION = ("bibtex", "canon_backend", "enforce_dpp", "ignore_dpp", "use_quad_obj")
+_OTHER_PROBLEMS = ("gp", "nlp", "qcp", "requires_grad", "solver_path")
 
 
 @dataclass(frozen=True)
@@ -42,7 +40,7 @@ class Bounds:
 @dataclass(frozen=True)
 class _Run:
     asked: str
-    solver: str | None
+    solver: Any
     method: str
 
 
@@ -53,7 +51,7 @@ class Problem(cp.Problem):
         super().__init__(objective, constraints)
         self._bounds: Bounds | None = None
         self._choice: _Run | None = None
-        self._memory: dict[Any, Any] = {}
+        self._memory = Memory()
         self._robust: dict[int, float] = {}  # each risk's value, by the id of its robust_risk
 
     @property
@@ -68,11 +66,11 @@ class Problem(cp.Problem):
 
     @property
     def _warm_start(self) -> Any:
-        return self._memory.get("start")
+        return self._memory.start
 
     @_warm_start.setter
     def _warm_start(self, start: Any) -> None:
-        self._memory["start"] = start
+        self._memory.start = start
 
     def solve(
         self,
@@ -92,19 +90,18 @@ class Problem(cp.Problem):
             fastest that is exact.
         :param tol: The relative gap between the bounds at which to stop.
         :param time_limit: Seconds after which to stop with the best decision so far.
-        :param verbose: Print the method and, round by round, the bounds.
+        :param verbose: Print the method, and the solver's log or each round's bounds.
         :param solver_options: Passed on to the solver.
         """
         tol = read_number(tol, "tol", strict=True)
         limit = (
             np.inf if time_limit is None else read_number(time_limit, "time_limit", infinite=True)
         )
-        if solver is not None and str(solver).upper() not in cp.installed_solvers():
-            raise InvalidInputError(
-                f"solver must be one of {cp.installed_solvers()}, not {solver!r}."
-            )
-        solver_options.pop("warm_start", None)  # cvxpy users pass it by habit; it is always on
-        engine = Solver(solver and solver.upper(), solver_options, tol, time.monotonic() + limit)
+        if not solver_options.pop("warm_start", True):
+            self._memory.start = None
+        is_loud = bool(solver_options.pop("solver_verbose", False) or verbose)
+        options, deadline = _read_options(solver_options), time.monotonic() + limit
+        engine = Solver(_read_solver(solver), options, tol, deadline, is_loud)
         form, before = self._lowered(), internals.Snapshot.of(self.variables())
         self._bounds = self._choice = None
         try:
@@ -124,26 +121,27 @@ class Problem(cp.Problem):
         return self.value
 
     def to_cvxpy(self) -> cp.Problem:
-        """The exact finite program, as a plain cvxpy problem over the same variables.
+        """The exact finite program, as a cvxpy problem over the same variables and parameters.
 
-        It holds the radius, and the parameters inside losses, at their current values.
+        It holds the radius and the samples as they are now.
         """
-        form = self._lowered()
-        for epigraph in form.epigraphs:
-            if obstacle := epigraph.recognized.program_obstacle:
-                raise UnsupportedLossError(
-                    f"{epigraph.name} has no exact finite program: {obstacle}. Solve it with "
-                    "method='auto' or method='cutting_plane'."
-                )
-        try:
-            plain = assemble(
-                form, [Reformulated.of(epigraph.recognized) for epigraph in form.epigraphs]
-            )[0]
-        except ProgramTooLargeError as error:
-            raise ProgramTooLargeError(f"{error} solve() does not need it.") from None
-        if isinstance(self.objective, cp.Maximize):
-            return cp.Problem(cp.Maximize(-form.objective), plain.constraints)
-        return plain
+        parameters = [each for atom in self._risks() for each in atom.robust_risk.parameters]
+        if not parameters:
+            return self._finite_program()
+        frozen, parts = {}, flattened([self.objective, *self.constraints])
+        for atom in (node for node in internals.nodes(*parts) if isinstance(node, RiskAtom)):
+            ball = atom.robust_risk.ball
+            frozen[id(atom)] = RiskAtom.of(atom.robust_risk.around(ball._samples, ball.radius))
+        objective, *constraints = (internals.substitute(part, frozen) for part in parts)
+        return ParametricProgram(Problem(objective, constraints)._finite_program, parameters)
+
+    def _finite_program(self) -> cp.Problem:
+        form = Lowering(self).form()  # with variables of its own for the risks
+        return finite_program(form, maximise=isinstance(self.objective, cp.Maximize))
+
+    def get_problem_data(self, *args: Any, **kwargs: Any) -> Any:
+        """That of :meth:`to_cvxpy`."""
+        return self.to_cvxpy().get_problem_data(*args, **kwargs)
 
     def explain(self) -> str:
         """The structure recognised, the reformulation and its size, the method and why."""
@@ -151,50 +149,24 @@ class Problem(cp.Problem):
         return explanation(form, choice.choose(form, run.asked, Settings(Solver(run.solver))))
 
     def _risks(self) -> list[RiskAtom]:
-        found = internals.nodes(self.objective, *self.constraints)
-        return list(
-            {id(node.robust_risk): node for node in found if isinstance(node, RiskAtom)}.values()
-        )
+        return risk_atoms([self.objective, *self.constraints])
+
+    @cached_property
+    def _lowering(self) -> Lowering:
+        return Lowering(self)
 
     def _lowered(self) -> EpigraphForm:
-        """The problem with a variable in place of each risk."""
-        everything = list(internals.nodes(self.objective, *self.constraints))
-        for draw in (node for node in everything if isinstance(node, Draw)):
-            raise draw.misuse()
-        held = {
-            id(n.robust_risk) for n in internals.nodes(*self.constraints) if isinstance(n, RiskAtom)
-        }
-        epigraphs = {
-            id(risk.robust_risk): _epigraph(risk, id(risk.robust_risk) in held)
-            for risk in self._risks()
-        }
-        if not self.is_dcp():
-            broken = next(part for part in (self.objective, *self.constraints) if not part.is_dcp())
-            raise _NotConvexError(
-                f"The problem is not convex by cvxpy's rules (DCP), at {broken}. A risk is convex: "
-                "minimise it or bound it from above."
-            )
-        places = {
-            id(n): epigraphs[id(n.robust_risk)].variable
-            for n in everything
-            if isinstance(n, RiskAtom)
-        }
-        objective = internals.substitute(self.objective.args[0], places)
-        return EpigraphForm(
-            -objective if isinstance(self.objective, cp.Maximize) else objective,
-            [internals.substitute(constraint, places) for constraint in self.constraints],
-            list(epigraphs.values()),
-            self.variables(),
-        )
+        return self._lowering.form()
 
     def _record(self, form: EpigraphForm, result: Result) -> None:
         value = result.value
         if value is None:
-            value = None if result.status == cp.USER_LIMIT else result.lower
-            result.upper = np.inf if value is None else value
+            value = {"infeasible": np.inf, "unbounded": -np.inf}.get(result.status.split("_")[0])
+            result.upper = np.inf if value is None or not result.proven else value
+            result.lower = result.lower if result.proven else -np.inf
             for variable in form.variables:
                 internals.set_value(variable, None)
-        for constraint, duals in zip(self.constraints, result.duals or form.duals(), strict=True):
+        for constraint, duals in zip(self.constraints, result.duals or form.duals(), strict=False):
             internals.copy_duals(duals, constraint)
         proven = (
             result.proven and form.is_convex and all(each.proven for each in result.risk_bounds)
@@ -208,7 +180,10 @@ class Problem(cp.Problem):
     def _warn(self, form: EpigraphForm, result: Result) -> None:
         assert self._bounds is not None
         interval = f"[{self._bounds.lower:.9g}, {self._bounds.upper:.9g}]"
-        if result.status == cp.USER_LIMIT:
+        if result.doubt:
+            message = f"The answer ({result.status}, in {interval}) is not proven: {result.doubt}."
+            warnings.warn(message, AccuracyWarning, stacklevel=3)
+        elif result.status == cp.USER_LIMIT:
             message = f"Stopped at a limit, or stalled, with the optimal value in {interval}."
             warnings.warn(message, AccuracyWarning, stacklevel=3)
         elif result.status == cp.OPTIMAL_INACCURATE:
@@ -263,26 +238,27 @@ class Problem(cp.Problem):
         return _arrived, (self.objective, self.constraints, outcome)
 
 
-class _NotConvexError(InvalidInputError, cp.error.DCPError):
-    """Users catch it as ours or as cvxpy's."""
+def _read_solver(solver: Any) -> Any:
+    if solver is None or isinstance(solver, internals.SolverObject):
+        return solver
+    if str(solver).upper() not in cp.installed_solvers():
+        raise InvalidInputError(f"solver must be one of {cp.installed_solvers()}, not {solver!r}.")
+    return solver.upper()
 
 
-def _epigraph(risk: RiskAtom, is_constrained: bool) -> Epigraph:
-    recognized = risk.robust_risk.read()
-    if risk.robust_risk.name == "probability" and risk.robust_risk.variables:
-        raise UnsupportedLossError(
-            f"{risk.name()} is not convex in the decisions, so it can only be evaluated. To keep "
-            "P(g > 0) below 1 - level, use the constraint wd.cvar(g, ball, level=level) <= 0."
+def _read_options(keywords: dict[str, Any]) -> dict[str, Any]:
+    """Those of ``solve``'s keywords that are the solver's."""
+    for name in (each for each in _OTHER_PROBLEMS if keywords.get(each)):
+        raise InvalidInputError(
+            f"solve() cannot prove an answer with cvxpy's {name}=. Use problem.to_cvxpy().solve"
+            f"({name}=...) for an unchecked one."
         )
-    recognized.check_convex()
-    return Epigraph(risk.name(), recognized, cp.Variable(nonneg=risk.is_nonneg()), is_constrained)
+    return {k: v for k, v in keywords.items() if k not in _COMPILATION + _OTHER_PROBLEMS}
 
 
 def _arrived(objective: Any, constraints: list[cp.Constraint], outcome: tuple[Any, ...]) -> Problem:
     """An unpickled problem, whose ids must not collide with those of this process."""
-    risks = [
-        node for node in internals.nodes(objective, *constraints) if isinstance(node, RiskAtom)
-    ]
+    risks = risk_atoms([objective, *constraints])
     losses = [
         risk.robust_risk.loss for risk in risks if isinstance(risk.robust_risk.loss, cp.Expression)
     ]

@@ -68,12 +68,6 @@ def test_integer_decisions(method):
     assert value == pytest.approx(min(values))
 
 
-def test_integers_with_cones_name_the_way_out():
-    ball, x = wd.WassersteinBall(X, 0.1), cp.Variable(2, integer=True)
-    with pytest.raises(cp.SolverError, match="mixed-integer conic solver"):
-        wd.Problem(cp.Minimize(wd.expectation(cp.abs(ball.xi @ x - 1), ball))).solve()
-
-
 @pytest.mark.parametrize("p, method", [(1, "working_set"), (2, "cutting_plane")])
 def test_integers_with_a_curved_risk_need_no_conic_solver(p, method):
     ball = wd.WassersteinBall(X, 0.05, p=p, norm=p, y=[1, 1, -1, -1, 1])

@@ -1,29 +1,42 @@
-"""Everything that reaches below cvxpy's documented interface."""
+"""What reaches below cvxpy's documented interface, beside ``compiled.py``."""
 
 from __future__ import annotations
 
-import copy
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
-from types import SimpleNamespace
 from typing import Any
 
-import clarabel
 import cvxpy as cp
-import numpy as np
-import scipy.sparse as sp
 from cvxpy.atoms.atom import Atom
 from cvxpy.constraints import Inequality
 from cvxpy.expressions.leaf import Leaf
 from cvxpy.lin_ops.lin_utils import get_id
 from cvxpy.problems.problem import SolverStats
 from cvxpy.reductions.solution import Solution
-from cvxpy.reductions.solvers.conic_solvers.clarabel_conif import dims_to_solver_cones
-from cvxpy.settings import INF_OR_UNB, PARAM_PROB
+from cvxpy.reductions.solvers.conic_solvers.clarabel_conif import CLARABEL
+from cvxpy.reductions.solvers.conic_solvers.scs_conif import SCS
+from cvxpy.reductions.solvers.solver import Solver as SolverObject
+from cvxpy.settings import INF_OR_UNB
+from cvxpy.transforms.indicator import indicator
+from cvxpy.transforms.partial_optimize import PartialProblem
+from cvxpy.utilities.power_tools import decompose, dyad_completion
 
-from wdro_cvx._backend.numerics import Array
+__all__ = [
+    "INF_OR_UNB",
+    "Atom",
+    "Inequality",
+    "Leaf",
+    "PartialProblem",
+    "SolverObject",
+    "SolverStats",
+    "decompose",
+    "dyad_completion",
+]
 
-__all__ = ["INF_OR_UNB", "Atom", "Inequality", "Leaf"]
+
+def children(node: Any) -> list[Any]:
+    """A ``partial_optimize`` holds a problem in place of arguments, and counts as a leaf."""
+    return [] if isinstance(node, PartialProblem) else node.args
 
 
 def nodes(*roots: Any) -> Iterator[Any]:
@@ -37,7 +50,7 @@ def nodes(*roots: Any) -> Iterator[Any]:
         elif id(node) not in seen:
             seen.add(id(node))
             stack.append((node, True))
-            stack.extend((child, False) for child in reversed(node.args))
+            stack.extend((child, False) for child in reversed(children(node)))
 
 
 def kinds(node: Any) -> list[str]:
@@ -49,7 +62,7 @@ def substitute(root: Any, replacements: Mapping[int, Any]) -> Any:
     """``root`` with the nodes of the given ``id()`` replaced; untouched parts are shared."""
     done = dict(replacements)
     for node in nodes(root):
-        if id(node) not in done and any(id(child) in done for child in node.args):
+        if id(node) not in done and any(id(child) in done for child in children(node)):
             done[id(node)] = node.copy([done.get(id(child), child) for child in node.args])
     return done.get(id(root), root)
 
@@ -57,6 +70,9 @@ def substitute(root: Any, replacements: Mapping[int, Any]) -> Any:
 def renumber(*roots: Any) -> None:
     """Give unpickled nodes fresh ids: cvxpy would take two with one id for the same variable."""
     duals = [dual for root in roots for dual in getattr(root, "dual_variables", [])]
+    inner = [each.args[0] for each in nodes(*roots) if isinstance(each, PartialProblem)]
+    for problem in inner:
+        renumber(problem.objective, *problem.constraints)
     for node in nodes(*roots, *duals):
         if hasattr(node, "id"):
             node.id = get_id()
@@ -96,89 +112,19 @@ def record(problem: cp.Problem, status: str | None, value: float | None, stats: 
     problem._solution = Solution(status, value, primal, duals, {})
 
 
-class Compiled:
-    """A problem as Clarabel or SCS takes it, so that its data can be rescaled and checked.
-
-    That is: minimise ½xᵀPx + cᵀx with b − Ax in a product of cones.
-    """
-
-    def __init__(self, problem: cp.Problem, solver: str) -> None:
-        self.problem, self.solver = problem, solver
-        backend = {"canon_backend": "SCIPY"} if problem._max_ndim() > 2 else {}
-        self.data, self._chain, self._inverse = problem.get_problem_data(
-            solver, ignore_dpp=True, solver_opts={}, **backend
-        )
-        self._shape = self.data["A"].shape
-        self._more_cones: list[Any] = []
-        self._more_sizes: Array = np.zeros(0)
-
-    def columns(self, variable: cp.Variable) -> Array:
-        """Where a variable with no attributes stands in x."""
-        return self.data[PARAM_PROB].var_id_to_col[variable.id] + np.arange(variable.size)
-
-    def extended(self, data: dict[str, Any], cones: list[Any], sizes: Array) -> Compiled:
-        """With data that has more columns, and more rows in these cones of Clarabel's."""
-        larger = copy.copy(self)
-        larger.data, larger._more_cones, larger._more_sizes = self.data | data, cones, sizes
-        return larger
-
-    def cone_sizes(self) -> Array:
-        """The rows of each cone, in order; every linear row is a cone of its own."""
-        dims = self.data["dims"]
-        sizes = [*dims.soc, *(side * (side + 1) // 2 for side in dims.psd)]
-        sizes += [3] * (dims.exp + len(dims.p3d)) + [len(each) + 1 for each in dims.pnd]
-        linear = np.ones(dims.zero + dims.nonneg)
-        return np.concatenate([linear, sizes, self._more_sizes]).astype(int)
-
-    def run(self, data: dict[str, Any], options: dict[str, Any]) -> Iterate:
-        data, interface = self.data | data, self._chain.solver
-        if self.solver == cp.SCS:
-            raw = interface.solve_via_data(data, False, False, dict(options), {})
-            status = interface.STATUS_MAP[raw["info"]["status_val"]]
-            return Iterate(status, raw["x"], raw["y"], raw["s"], raw)
-        curvature = sp.csc_array((len(data["c"]),) * 2) if data.get("P") is None else data["P"]
-        raw = clarabel.DefaultSolver(
-            curvature.tocsc(),  # Clarabel reads the upper triangle
-            data["c"],
-            data["A"].tocsc(),
-            data["b"],
-            dims_to_solver_cones(data["dims"]) + self._more_cones,
-            interface.parse_solver_opts(False, options),
-        ).solve()
-        # A stalled iterate may still be good: the caller measures its residuals.
-        stalled = str(raw.status) in {"InsufficientProgress", "NumericalError"}
-        status = interface.STATUS_MAP.get(str(raw.status), cp.SOLVER_ERROR)
-        arrays = np.array(raw.x), np.array(raw.z), np.array(raw.s)
-        return Iterate(cp.SOLVER_ERROR if stalled else status, *arrays, raw)
-
-    def unpack(self, iterate: Iterate, objective: float) -> float:
-        """Give the problem this answer. Returns the objective with its constant term."""
-        x, y = iterate.x[: self._shape[1]], iterate.y[: self._shape[0]]
-        raw, solved = iterate.raw, iterate.status not in INF_OR_UNB
-        if self.solver == cp.SCS:
-            status = 1 if solved else raw["info"]["status_val"]
-            raw = raw | {
-                "x": x,
-                "y": y,
-                "info": raw["info"] | {"pobj": objective, "status_val": status},
-            }
-        else:
-            status = "Solved" if solved else raw.status
-            times = {"solve_time": raw.solve_time, "iterations": raw.iterations}
-            raw = SimpleNamespace(status=status, x=x, z=y, obj_val=objective, **times)
-        solution = self._chain.invert(raw, self._inverse)
-        self.problem.unpack(solution)
-        self.problem._solver_stats = SolverStats.from_dict(solution.attr, self.solver)
-        return solution.opt_val
+def clarabel_status(status: Any) -> str:
+    return CLARABEL.STATUS_MAP.get(str(status), cp.SOLVER_ERROR)
 
 
-@dataclass(frozen=True, eq=False)
-class Iterate:
-    status: str
-    x: Array
-    y: Array
-    slack: Array
-    raw: Any
+def scs_status(status: int) -> str:
+    return SCS.STATUS_MAP.get(status, cp.SOLVER_ERROR)
+
+
+def inlined(node: Any) -> tuple[cp.Expression, list[cp.Constraint]] | None:
+    """What may stand for a ``partial_optimize`` or an ``indicator``, under which constraints."""
+    if isinstance(node, PartialProblem):
+        return node.args[0].objective.args[0], node.args[0].constraints
+    return (cp.Constant(0.0), node.args) if isinstance(node, indicator) else None
 
 
 def duals_of(constraint: cp.Constraint) -> Snapshot:

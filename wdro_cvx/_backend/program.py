@@ -3,43 +3,64 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
 from dataclasses import dataclass, field
 from fractions import Fraction
+from functools import cache
 
 import cvxpy as cp
 import numpy as np
 
+from wdro_cvx._backend.compiled import Compiled
+from wdro_cvx._backend.cones import (
+    EXPONENTIAL,
+    NONNEGATIVE,
+    ZERO,
+    Blocks,
+    Cone,
+    in_cone,
+    spans,
+    triangle,
+)
+from wdro_cvx._backend.cvxpy_internals import decompose, dyad_completion
 from wdro_cvx._backend.linear import Linear
 from wdro_cvx._backend.numerics import Array, lengths
+from wdro_cvx._backend.standard_form import StandardForm
 from wdro_cvx.errors import ProgramTooLargeError
 
 MAX_NONZEROS = 20_000_000
-_MAX_DENOMINATOR = 16
-
-Convex = Callable[[cp.Expression], cp.Expression]
-
-
-@dataclass(frozen=True)
-class Cone:
-    kind: str  # nonpositive, zero, second-order, power, semidefinite or epigraph
-    size: int = 1  # rows for each cone
-    detail: float | Convex | None = None  # a power's exponent, or an epigraph's function
-    is_rotated: bool = False
+_MAX_DENOMINATOR = 16  # of an exponent that is written with second-order cones
+_MAX_IMBALANCE = 300  # a factor of a rotated cone that is near 0 at one point may not stay there
 
 
-NONPOSITIVE, ZERO = Cone("nonpositive"), Cone("zero")
+_size_limit: ContextVar[float] = ContextVar("size_limit", default=np.inf)
+
+
+def size_limit() -> float:
+    return min(_size_limit.get(), MAX_NONZEROS)
+
+
+@contextmanager
+def limited_to(nonzeros: float) -> Iterator[None]:
+    """Within it, programs past this size are refused too."""
+    token = _size_limit.set(nonzeros)
+    try:
+        yield
+    finally:
+        _size_limit.reset(token)
 
 
 def too_large() -> ProgramTooLargeError:
     return ProgramTooLargeError(
-        f"The finite program would have too many nonzeros: the limit is {MAX_NONZEROS:,}."
+        f"The finite program would have too many nonzeros: the limit is {size_limit():,.0f}."
     )
 
 
 def check_size(nonzeros: float) -> None:
     """Refuse a program before it is built."""
-    if nonzeros > MAX_NONZEROS:
+    if nonzeros > size_limit():
         raise too_large()
 
 
@@ -50,6 +71,23 @@ class Program:
     width: int
     cones: dict[Cone, list[Linear]] = field(default_factory=dict)
 
+    @staticmethod
+    def of(form: StandardForm) -> Program:
+        program = Program(len(form.c) + 1)
+        for cone, span in spans(form.blocks):
+            program.add(cone, form.rows.take(np.arange(span.start, span.stop)))
+        return program
+
+    def stacked(self) -> tuple[Linear, Blocks]:
+        """All the rows, and the cones that they lie in."""
+        rows = Linear.stack([part for parts in self.cones.values() for part in parts])
+        heights = (sum(part.height for part in parts) for parts in self.cones.values())
+        return rows, [(cone, n // cone.size) for cone, n in zip(self.cones, heights, strict=True)]
+
+    def standard_form(self, objective: Linear) -> StandardForm:
+        """To minimise the sum of the objective's rows."""
+        return StandardForm.of(objective, *self.stacked(), self.width)
+
     def copy(self) -> Program:
         return Program(self.width, {cone: list(rows) for cone, rows in self.cones.items()})
 
@@ -57,36 +95,38 @@ class Program:
         entries = Linear.coordinates(self.width + np.arange(count))
         self.width += count
         if nonneg:
-            self.nonpositive(-entries)
+            self.add(NONNEGATIVE, entries)
         return entries
 
     def absorb(self, other: Program, shared: Array) -> Array:
         """Add a program whose first entries are ``shared`` with this one. Returns its places."""
         places = np.concatenate([[0], shared, self.new(other.width - 1 - len(shared)).cols])
         for cone, parts in other.cones.items():
-            self._add(cone, Linear.stack(parts).renamed(places))
+            self.add(cone, Linear.stack(parts).renamed(places))
         return places
 
-    def _add(self, cone: Cone, rows: Linear) -> None:
+    def add(self, cone: Cone, rows: Linear) -> None:
+        """Each run of ``cone.size`` rows lies in the cone."""
         if rows.height:
             self.cones.setdefault(cone, []).append(rows)
 
     def nonpositive(self, rows: Linear) -> None:
-        self._add(NONPOSITIVE, rows)
+        self.add(NONNEGATIVE, -rows)
 
     def zero(self, rows: Linear) -> None:
-        self._add(ZERO, rows)
+        self.add(ZERO, -rows)
 
     def second_order(self, tops: Linear, vectors: Linear) -> None:
         """‖vector‖₂ ≤ top, for each run of ``vectors``."""
         cone = Cone("second-order", 1 + vectors.height // tops.height)
-        self._add(cone, Linear.interleave([tops, vectors], tops.height))
+        self.add(cone, Linear.interleave([tops, vectors], tops.height))
 
     def rotated(self, left: Linear, right: Linear, vectors: Linear) -> None:
-        """‖vector‖₂² ≤ 4·left·right. Give all three the same units: cones are scaled whole."""
+        """‖vector‖₂² ≤ 4·left·right, for each run of ``vectors``. A single factor is shared."""
         count = max(left.height, right.height)
-        cone = Cone("second-order", 2 + vectors.height // count, is_rotated=True)
-        self._add(cone, Linear.interleave([left + right, left - right, vectors], count))
+        factors = [each if each.height == count else each.tile(count) for each in (left, right)]
+        rows = Linear.interleave([*factors, vectors * np.sqrt(0.5)], count)
+        self.add(Cone("rotated", rows.height // count), rows)
 
     def balanced(self, x: Array) -> Program:
         """A copy in which each rotated cone's two factors are about equal at x.
@@ -94,48 +134,63 @@ class Program:
         Otherwise the smaller is lost in their sum, and the solver cannot keep the cone.
         """
         program = self.copy()
-        for cone in (each for each in self.cones if each.is_rotated):
+        for cone in (each for each in self.cones if each.kind == "rotated"):
             rows = Linear.stack(self.cones[cone])
-            places = np.arange(rows.height).reshape(-1, cone.size)
-            total, difference = rows.take(places[:, 0]), rows.take(places[:, 1])
-            left, right = (total + difference).compact() * 0.5, (total - difference).compact() * 0.5
-            tiny = 1e-8 * np.abs(total(x)) + 1e-300
-            factor = np.sqrt(np.maximum(right(x), tiny) / np.maximum(left(x), tiny))
-            factor = np.clip(factor, 1 / 300, 300)
-            program.cones[cone] = []
-            program.rotated(left * factor, right * (1 / factor), rows.take(places[:, 2:]))
+            sizes = rows(x).reshape(-1, cone.size)[:, :2]
+            sizes = np.maximum(sizes, 1e-8 * np.abs(sizes.sum(axis=1, keepdims=True)) + 1e-300)
+            factors = np.ones((len(sizes), cone.size))
+            factors[:, :2] = np.clip(
+                np.sqrt(sizes[:, ::-1] / sizes), 1 / _MAX_IMBALANCE, _MAX_IMBALANCE
+            )
+            program.cones[cone] = [rows * factors]
         return program
+
+    def exponential(self, x: Linear, y: Linear, z: Linear) -> None:
+        """y·exp(x/y) ≤ z, row by row."""
+        self.add(EXPONENTIAL, Linear.interleave([x, y, z], x.height))
 
     def power(self, left: Linear, right: Linear, bounded: Linear, exponent: float) -> None:
         """|bounded| ≤ left^exponent · right^(1 − exponent), row by row."""
         share = Fraction(exponent).limit_denominator(_MAX_DENOMINATOR)
         if abs(share - exponent) > 1e-15:
             rows = Linear.interleave([left, right, bounded], bounded.height)
-            self._add(Cone("power", 3, exponent), rows)
+            self.add(Cone("power", 3, exponent), rows)
             return
         # Solvers stall on power cones far more often than on this exact tower of second-order ones.
-        top, spare = self.new(bounded.height), 2 ** (share.denominator - 1).bit_length()
-        factors = [left] * share.numerator + [right] * (share.denominator - share.numerator)
-        mean = self._geometric_mean(factors + [top] * (spare - len(factors)))
-        self.nonpositive(Linear.stack([bounded - top, -bounded - top, top - mean]))
+        top, weights = self.new(bounded.height), dyad_completion((share, 1 - share))
+        halves = decompose(weights)
 
-    def _geometric_mean(self, factors: list[Linear]) -> Linear:
-        """At most the geometric mean of 2ᵏ factors, of which equal ones are adjacent."""
-        if factors[0] is factors[-1]:
-            return factors[0]
-        half, mean = len(factors) // 2, self.new(factors[0].height)
-        first, second = self._geometric_mean(factors[:half]), self._geometric_mean(factors[half:])
-        self.rotated(first, second, mean * 2.0)
-        return mean
+        @cache
+        def mean(node: tuple[Fraction, ...]) -> Linear:
+            """At most the geometric mean of left, right and top with these weights."""
+            if 1 in node:
+                return (left, right, top)[node.index(1)]
+            entries, (first, second) = self.new(top.height), halves[node]
+            self.rotated(mean(first), mean(second), entries * 2.0)
+            return entries
+
+        self.nonpositive(Linear.stack([bounded - top, -bounded - top, top - mean(weights)]))
 
     def semidefinite(self, matrices: Linear, side: int) -> None:
         """Each run of side² rows is a symmetric matrix with no negative eigenvalue."""
-        self._add(Cone("semidefinite", side * side), matrices)
+        (i, j, factors), starts = triangle(side), np.arange(0, matrices.height, side * side)
+        rows = matrices.take(starts[:, None] + i * side + j) * np.tile(factors, len(starts))
+        self.add(Cone("semidefinite", len(factors)), rows)
 
-    def epigraph(self, function: Convex, inputs: Linear) -> Linear:
+    def include(
+        self, constraints: list[cp.Constraint], leaves: cp.Expression, entries: Linear
+    ) -> None:
+        """Add cvxpy's constraints, in which the affine vector ``leaves`` stands for ``entries``."""
+        compiled = Compiled(cp.Constant(0.0), constraints, leaves)
+        places = self.absorb(Program.of(compiled.form), np.empty(0, dtype=np.intp))
+        self.zero(compiled.watched.renamed(places) - entries)
+
+    def epigraph(
+        self, function: Callable[[cp.Expression], cp.Expression], inputs: Linear
+    ) -> Linear:
         """Entries that are at least a convex function of each input."""
-        tops = self.new(inputs.height)
-        self._add(Cone("epigraph", 2, function), Linear.interleave([tops, inputs], tops.height))
+        tops, (x, t) = self.new(inputs.height), (cp.Variable(inputs.height) for _ in range(2))
+        self.include([function(x) <= t], cp.hstack([x, t]), Linear.stack([inputs, tops]))
         return tops
 
     def alias(self, rows: Linear) -> Linear:
@@ -190,7 +245,7 @@ class Program:
 
     @property
     def is_linear(self) -> bool:
-        return self.cones.keys() <= {NONPOSITIVE, ZERO}
+        return all(cone.is_linear for cone in self.cones)
 
     @property
     def nonzeros(self) -> int:
@@ -206,7 +261,8 @@ class Emitted:
         self._parts = [*known, cp.Variable(spare)] if spare else known
         self._x = cp.hstack(self._parts) if len(self._parts) > 1 else next(iter(self._parts), None)
         self.constraints = [
-            self._constraint(cone, Linear.stack(parts)) for cone, parts in program.cones.items()
+            in_cone(cone, self.expression(Linear.stack(parts)))
+            for cone, parts in program.cones.items()
         ]
 
     def expression(self, rows: Linear) -> cp.Expression:
@@ -220,24 +276,3 @@ class Emitted:
     def value(self) -> Array:
         """x, once solved."""
         return np.concatenate([[1.0], *(np.ravel(part.value) for part in self._parts)])
-
-    def _constraint(self, cone: Cone, rows: Linear) -> cp.Constraint:
-        if cone == NONPOSITIVE:
-            return self.expression(rows) <= 0
-        if cone == ZERO:
-            return self.expression(rows) == 0
-        places = np.arange(rows.height).reshape(-1, cone.size)
-
-        def part(columns: int | slice) -> cp.Expression:
-            return self.expression(rows.take(places[:, columns]))
-
-        if cone.kind == "second-order":
-            shape = (cone.size - 1, len(places))
-            return cp.SOC(part(0), cp.reshape(part(slice(1, None)), shape, order="F"))
-        if cone.kind == "power":
-            return cp.PowCone3D(part(0), part(1), part(2), cone.detail)
-        if callable(cone.detail):
-            return cone.detail(part(1)) <= part(0)
-        side = round(cone.size**0.5)
-        matrices = (side, side) if len(places) == 1 else (len(places), side, side)
-        return cp.PSD(cp.reshape(self.expression(rows), matrices, order="C"))

@@ -25,6 +25,10 @@ def _always(*arguments: Any) -> bool:
     return True
 
 
+def _is_convex_support(transport: Transport) -> bool:
+    return not transport.is_discrete
+
+
 def _unchanged(first: Any, *others: Any) -> Any:
     return first
 
@@ -48,6 +52,8 @@ class Family:
 
     #: Rules for the cvxpy atoms that only this family knows, by the atom's class name.
     atoms: Mapping[str, Rule] = field(default_factory=dict)
+    #: Whether it is tried under this transport. Most families need a convex support.
+    applies: Callable[[Transport], bool] = _is_convex_support
     #: Whether the structure holds for decisions of these signs.
     fits: Callable[[Any, Decisions], bool] = _always
     #: Why a recognised structure has no exact worst case under this transport.

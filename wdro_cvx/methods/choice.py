@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+import time
 from dataclasses import dataclass, field, replace
 
 import cvxpy as cp
 import numpy as np
 
+from wdro_cvx._backend.program import limited_to
 from wdro_cvx.errors import (
     InvalidInputError,
     ProgramTooLargeError,
@@ -17,6 +19,7 @@ from wdro_cvx.methods.conic import Conic
 from wdro_cvx.methods.cutting_plane import CuttingPlane
 from wdro_cvx.methods.epigraph import EpigraphForm, Result, Settings
 from wdro_cvx.methods.method import Method
+from wdro_cvx.methods.verification import settle
 from wdro_cvx.methods.working_set.method import WorkingSet
 
 # "auto" takes the first that has no obstacle, and an advantage.
@@ -25,8 +28,10 @@ METHODS: tuple[Method, ...] = (
     Conic(),
     CuttingPlane(),
 )
+_FINAL = {cp.OPTIMAL, cp.INFEASIBLE, cp.UNBOUNDED, cp.USER_LIMIT}
 _SMALL_DATA = 2_000  # entries for which multipliers of their own cost less than a second try
 _MOVE_LIMITS = (2.0, 8.0, 32.0, np.inf)  # try after try; only the last needs no luck
+_NONZEROS_A_SECOND = 500_000  # that are built and factorised once, which nothing can interrupt
 
 
 @dataclass(frozen=True)
@@ -62,12 +67,13 @@ def choose(
         return Choice(Conic(), "the problem has no risk", settings)
     for method in (each for each in METHODS if each.name == name):
         return _asked_for(method, form, settings)
-    obstacles = {}
-    for method in METHODS:
-        if obstacle := _obstacle(method, form, settings):
-            obstacles[method.name] = obstacle
-        elif reason := method.advantage(form, settings):
-            return Choice(method, reason, settings, obstacles)
+    obstacles, seconds = {}, max(settings.solver.deadline - time.monotonic(), 1)
+    with limited_to(_NONZEROS_A_SECOND * seconds):
+        for method in METHODS:
+            if obstacle := _obstacle(method, form, settings):
+                obstacles[method.name] = obstacle
+            elif reason := method.advantage(form, settings):
+                return Choice(method, reason, settings, obstacles)
     raise AssertionError("cutting planes take any risk")
 
 
@@ -90,23 +96,41 @@ def solve(form: EpigraphForm, name: str, settings: Settings) -> tuple[Choice, Re
         choice, result = _run(form, choose(form, name, settings, move_limit))
         # A limit on the moves relaxes the problem: it may be unbounded, or leave a gap, for that.
         is_relaxed = any(epigraph.is_relaxed for epigraph in form.epigraphs)
-        if not is_relaxed or result.status in {cp.OPTIMAL, cp.INFEASIBLE, cp.USER_LIMIT}:
+        if not is_relaxed or result.status in _FINAL or result.is_refuted:
             break
     return choice, result
 
 
 def _run(form: EpigraphForm, choice: Choice) -> tuple[Choice, Result]:
-    """Where the whole program defeats the solver, the working set's small ones may not."""
-    settings, solver = choice.settings, choice.settings.solver
+    """Where the chosen method falls short, another may not."""
+    settings, solver, is_conic = (
+        choice.settings,
+        choice.settings.solver,
+        choice.method.name == "conic",
+    )
     is_ours = not (settings.is_forced or solver.name or solver.options or form.is_integer)
-    if not (is_ours and form.epigraphs and isinstance(choice.method, Conic)):
-        return choice, choice.method.solve(form, settings)
+    has_second = is_conic and is_ours and bool(form.epigraphs)
     try:
-        result = choice.method.solve(form, settings)
-        is_short = result.status in {cp.OPTIMAL_INACCURATE, cp.USER_LIMIT} and not settings.is_late
-        if not is_short or any(epigraph.is_relaxed for epigraph in form.epigraphs):
-            return choice, result
+        result = _settled(form, choice)
     except (ProgramTooLargeError, SolverFailedError):
-        pass
+        if not has_second:
+            raise
+    else:
+        if (
+            result.status == cp.UNBOUNDED_INACCURATE
+            and not is_conic
+            and not _obstacle(Conic(), form, settings)
+        ):
+            choice = Choice(Conic(), "only the whole program can prove a ray", settings)
+            return choice, _settled(form, choice)
+        is_final = result.status in _FINAL or result.is_refuted
+        if is_final or not has_second or any(epigraph.is_relaxed for epigraph in form.epigraphs):
+            return choice, result
     choice = Choice(WorkingSet(), "the solver could not finish the whole program", settings)
-    return choice, choice.method.solve(form, settings)
+    return choice, _settled(form, choice)
+
+
+def _settled(form: EpigraphForm, choice: Choice) -> Result:
+    result = choice.method.solve(form, choice.settings)
+    settle(form, result, choice.settings)
+    return result

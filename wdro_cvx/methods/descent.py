@@ -16,12 +16,19 @@ from wdro_cvx._backend.linear import Linear
 from wdro_cvx._backend.numerics import Array, allowed_gap
 from wdro_cvx.errors import SolverFailedError
 from wdro_cvx.methods.epigraph import EpigraphForm, Result, Settings
-from wdro_cvx.methods.master import Master, MasterBlock
+from wdro_cvx.methods.master import Answer, Master, MasterBlock
 from wdro_cvx.methods.minorant import Minorant
 from wdro_cvx.methods.solver import Solved, failure
+from wdro_cvx.methods.solver.continuous import Precision
 
 _MAX_FAILURES = 5  # of the solver, in a row
 _INFEASIBLE = {cp.INFEASIBLE, cp.INFEASIBLE_INACCURATE}
+_TRUST_REGIONS = (2.0, 1e3, 1e9)  # times each entry's size; the next if the last is infeasible
+_ROUGH = 1e-2  # the relative error allowed in a step that is far from the minimum
+_NEAR = 1e4  # allowed gaps: a step that promises less needs the solver's full accuracy
+_ARMIJO = 1e-3  # the share of the promised decrease that a step must deliver
+_FIRST_DAMPING, _LEAST_DAMPING, _MOST_DAMPING = 1e-3, 1e-6, 1e6  # after a failed step
+_BACKTRACKS = 40  # enough to come back from outside the loss's domain
 
 
 @dataclass(frozen=True, eq=False)
@@ -55,9 +62,10 @@ class Descent:
         self._held = np.array([epigraph.is_constrained for epigraph in form.epigraphs])
         self.weights = np.ones(len(minorants))  # how much the objective cares for each risk
         self._penalties = np.zeros(len(minorants))
-        self.damping, self.unit, self._failures = 1e-3, 0.0, 0
+        self.damping, self.unit, self._failures = _FIRST_DAMPING, 0.0, 0
+        self.units = [np.ones(each.program.width) for each in minorants]  # of each x, by the solver
         self._is_near = False  # the last step promised so little that the solver's error matters
-        self.stride = np.inf  # half the squared length of the last master's step
+        self.proximal_term = np.inf  # half the squared length of the last master's step
         self.result = Result(cp.USER_LIMIT, form.trivial_bound)
         self.gaps = [np.inf] * 4  # round by round
         self.centre = self.best = Point(Snapshot([]), [])
@@ -70,7 +78,7 @@ class Descent:
     def allowed(self) -> float:
         objective = self.centre.objective if self.centre.objective < np.inf else 0.0
         allowed = allowed_gap(objective, self.magnitude, self.settings.tol)
-        return max(allowed, 1e-5 * self.negligible, self.noise) / 2
+        return max(allowed, 1e-5 * min(self.negligible, abs(objective) or np.inf), self.noise) / 2
 
     @property
     def noise(self) -> float:
@@ -79,35 +87,40 @@ class Descent:
     @property
     def negligible(self) -> float:
         """A minimum near 0 has no relative gap, and is judged by the value at the start."""
-        return self.settings.tol * self.unit / 200
+        return self.settings.tol * max(self.unit, self.result.unit) / 200
 
     def is_closed(self) -> bool:
-        if self.result.lower > self.best.objective + max(20 * self.allowed, self.negligible):
-            self.result.lower = self.form.trivial_bound  # a feasible point has refuted the solver
-        gap = self.best.objective - self.result.lower
-        is_stuck = self.gaps[-3] / 2 < gap <= self.negligible
-        return gap <= max(self.allowed, self.noise) or is_stuck
+        gap, lower = self.best.objective - self.result.lower, self.result.lower
+        is_zero = min(abs(lower), abs(self.best.objective)) <= gap <= self.negligible
+        is_stuck = self.gaps[-3] / 2 < gap or gap <= 1e-5 * self.negligible
+        return gap <= max(self.allowed, self.noise) or (is_zero and is_stuck)
 
     def merit(self, point: Point) -> float:
         return point.objective + float(np.sum(self._penalties * point.excesses))
 
-    def first_point(self) -> Point:
-        """The feasible point nearest to where the minorants would like to start."""
-        programs = [minorant.program.copy() for minorant in self.minorants]
-        pieces = [
-            MasterBlock(program, Linear.zeros(0), minorant.opening(program))
-            for program, minorant in zip(programs, self.minorants, strict=True)
-        ]
-        answer = self.master.solve(pieces, np.inf, opening=True)
+    def first_point(self, near: list[Array] | None = None) -> Point:
+        """The feasible point nearest to these, or to where the minorants would like to start."""
+        blocks = []
+        for k, minorant in enumerate(self.minorants):
+            program = minorant.program.copy()
+            distance = minorant.opening(program)
+            distance -= 0.0 if near is None else distance(near[k])
+            blocks.append(MasterBlock(program, Linear.zeros(0), distance))
+        answer = self.master.nearest(blocks)
         if not answer.solved.has_point:
             raise Finished(answer.solved)
-        return self._point(answer.xs)
+        return self._point(answer)
 
-    def _point(self, xs: list[Array], objective: float = np.inf) -> Point:
-        xs = [x[: minorant.program.width] for x, minorant in zip(xs, self.minorants, strict=True)]
-        return Point(Snapshot.of(self.form.all_variables), xs, objective)
+    def _point(self, answer: Answer, objective: float = np.inf) -> Point:
+        return Point(
+            Snapshot.of(self.form.all_variables), self._own(answer, answer.solved.x), objective
+        )
 
-    def _piece(self, k: int, bounding: bool, trust_region: float) -> MasterBlock:
+    def _own(self, answer: Answer, x: Array) -> list[Array]:
+        pairs = zip(answer.split(x), self.minorants, strict=True)
+        return [part[: minorant.program.width] for part, minorant in pairs]
+
+    def _block(self, k: int, bounding: bool, trust_region: float) -> MasterBlock:
         minorant, centre = self.minorants[k], self.centre.xs[k]
         program = minorant.program.balanced(centre)
         slack = self.allowed / (len(self.minorants) * self.weights[k])
@@ -116,43 +129,54 @@ class Descent:
         distance = metric.distance(centre) if metric else Linear.zeros(0)
         if trust_region and len(centre) > 1:
             steps = Linear.coordinates(np.arange(1, len(centre))) - centre[1:]
-            program.bound_norms(
-                steps, Linear.constant([trust_region * np.abs(centre).max()]), np.inf
-            )
+            sizes = np.maximum(np.abs(centre), self.units[k])[1:]
+            program.bound_norms(steps, Linear.constant(trust_region * sizes), np.inf)
         if distance.height and self.form.is_integer:  # a box stands in for the quadratic
             reach = np.sqrt((self.unit or 1.0) / self.damping)
             program.bound_norms(distance, Linear.constant([reach]), np.inf)
             distance = Linear.zeros(0)
-        return MasterBlock(program, models, distance * np.sqrt(self.weights[k]), centre)
+        return MasterBlock(program, models, distance * np.sqrt(self.weights[k]))
 
     def _solve(self, *, bounding: bool, trust_region: float = 0.0) -> tuple[Solved, Point | None]:
         """Solve the models: alone if ``bounding``, else with the metrics that keep steps short."""
-        pieces = [self._piece(k, bounding, trust_region) for k in range(len(self.minorants))]
+        blocks = [self._block(k, bounding, trust_region) for k in range(len(self.minorants))]
+        gap = self.settings.tol if bounding or self._is_near else _ROUGH
+        precision = Precision(gap, self.magnitude, needs_bound=bounding, is_whole=False)
         try:
-            answer = self.master.solve(
-                pieces, self.settings.tol if bounding or self._is_near else 1e-2
-            )
+            answer = self.master.solve(blocks, precision)
         except SolverFailedError:
             if self.form.is_integer:
                 raise
-            return Solved(cp.SOLVER_ERROR, -np.inf), None
-        if not answer.solved.has_point:
-            return answer.solved, None
-        if (duals := answer.duals) is not None:
-            self.weights = np.maximum(duals, np.maximum(self.weights / 10, 1e-9 * duals.max()))
-            self._penalties = np.maximum(2 * duals, self._penalties / 2)
-        self.result.stats = answer.solved.stats
-        steps = [piece.distance(x) for piece, x in zip(pieces, answer.xs, strict=True)]
-        self.stride = sum(float(step @ step) for step in steps) / 2
-        return answer.solved, self._point(answer.xs, float(self.form.objective.value))
+            return Solved(cp.SOLVER_ERROR), None
+        solved = answer.solved
+        if len(solved.units):
+            self.units = self._own(answer, solved.units)
+        if not solved.has_point:
+            return solved, None
+        if (rates := answer.rates) is not None and not self.form.is_integer:
+            self.weights = np.maximum(rates, np.maximum(self.weights / 10, 1e-9 * rates.max()))
+            self._penalties = np.maximum(2 * rates, self._penalties / 2)
+        if bounding:
+            self.result.doubt, self.result.unit = solved.doubt, solved.unit
+            if solved.lower > self.result.lower:
+                self.result.lower = solved.lower
+                self.result.rates = None if self.form.is_integer else rates
+        self.result.stats = solved.stats
+        steps = [block.distance(x) for block, x in zip(blocks, answer.split(solved.x), strict=True)]
+        self.proximal_term = sum(float(step @ step) for step in steps) / 2
+        return solved, self._point(answer, self._objective())
+
+    def _objective(self) -> float:
+        with np.errstate(all="ignore"):
+            return float(np.nan_to_num(self.form.objective.value, nan=np.inf, posinf=np.inf))
 
     def _target(self) -> tuple[Solved, Point | None]:
         """Models are unbounded more often than risks: only with x held does that say anything."""
         solved, target = self._solve(bounding=False)
         if target is not None or solved.status in _INFEASIBLE | {cp.USER_LIMIT}:
             return solved, target
-        self.damping = max(self.damping, 1e-3)
-        for trust_region in (2.0, 1e3, 1e9):
+        self.damping = max(self.damping, _FIRST_DAMPING)
+        for trust_region in _TRUST_REGIONS:
             solved, target = self._solve(bounding=False, trust_region=trust_region)
             if solved.status not in _INFEASIBLE:
                 break
@@ -164,14 +188,14 @@ class Descent:
         if self._failures > _MAX_FAILURES:
             if self.result.duals is None:
                 raise self._failure()
-            raise Finished(Solved(cp.USER_LIMIT, -np.inf))
-        self.damping = min(max(100 * self.damping, 1e-3), 1e6)
+            raise Finished(Solved(cp.USER_LIMIT))
+        self.damping = min(max(100 * self.damping, _FIRST_DAMPING), _MOST_DAMPING)
         for minorant in self.minorants:
             minorant.forget()
         return np.inf
 
     def _failure(self) -> SolverFailedError:
-        return failure(self.settings.solver.name or cp.CLARABEL)
+        return failure(str(self.settings.solver.name or cp.CLARABEL))
 
     def step(self) -> float:
         """Try to move the centre. Returns the decrease that the models promised."""
@@ -189,15 +213,17 @@ class Descent:
         self.result.duals = self.form.duals()
         here = self.merit(self.centre)
         promised, share = here - target.objective, 1.0
-        self._is_near = promised <= 1e4 * self.allowed
-        for attempt in range(40):
+        self._is_near = promised <= _NEAR * self.allowed
+        for attempt in range(_BACKTRACKS):
             trial = self.evaluate(target if share == 1 else self.centre.towards(target, share))
             gained = here - self.merit(trial) if trial.objective < np.inf else -np.inf
-            if gained >= 1e-3 * share * promised or (
+            if gained >= _ARMIJO * share * promised or (
                 gained >= -1e-3 * self.allowed and promised <= self.allowed
             ):
                 self.move_to(trial)
-                self.damping = self.damping / 10 if share == 1 else min(self.damping * 4, 1e6)
+                self.damping = (
+                    self.damping / 10 if share == 1 else min(self.damping * 4, _MOST_DAMPING)
+                )
                 return promised
             stuck = trial.objective < np.inf and (attempt >= 2 or promised <= self.allowed)
             if stuck or here == np.inf or self.form.is_integer or self.settings.is_late:
@@ -205,7 +231,7 @@ class Descent:
             # The minimum of the parabola through both ends.
             share *= float(np.clip(share * promised / (2 * (share * promised - gained)), 0.1, 0.5))
         if not self.form.is_integer:
-            self.damping = min(max(self.damping * 10, 1e-6), 1e6)
+            self.damping = min(max(self.damping * 10, _LEAST_DAMPING), _MOST_DAMPING)
         return promised
 
     def bound(self) -> bool:
@@ -217,8 +243,6 @@ class Descent:
             ):
                 raise Finished(solved)
             return False  # a step, which is better conditioned, will tell if it is infeasible
-        self.result.lower = max(self.result.lower, solved.lower)
-        self.result.proven &= solved.proven
         if not any(minorant.is_smooth for minorant in self.minorants) or self.result.duals is None:
             self.result.duals = self.form.duals()
         if not self.is_closed():
@@ -241,11 +265,10 @@ class Descent:
         ):
             set_value(epigraph.variable, np.array(risk))
         excesses = np.maximum(risks - claimed, 0) * self._held
-        with np.errstate(all="ignore"):
-            objective = float(np.nan_to_num(self.form.objective.value, nan=np.inf, posinf=np.inf))
+        objective = self._objective()
         point = Point(Snapshot.of(self.form.all_variables), point.xs, objective, excesses)
         room = np.array([self.settings.tol / 10 * s.magnitude + s.noise for s in self.minorants])
-        is_feasible = (excesses <= room + 1e-12).all()
+        is_feasible = (excesses <= room).all()
         if is_feasible and objective <= self.best.objective + 1e-3 * self.allowed:
             self.best = point
         return point

@@ -11,15 +11,18 @@ from typing import Any
 import cvxpy as cp
 import numpy as np
 
-from wdro_cvx._backend.cvxpy_internals import Snapshot, duals_of, set_value
-from wdro_cvx._backend.linear import Linear
-from wdro_cvx._backend.numerics import allowed_gap
-from wdro_cvx._backend.program import Emitted, Program
+from wdro_cvx._backend.compiled import Compiled
+from wdro_cvx._backend.cvxpy_internals import Snapshot, duals_of
+from wdro_cvx._backend.numerics import Array, allowed_gap
+from wdro_cvx._backend.program import Emitted
 from wdro_cvx.errors import ProgramTooLargeError
 from wdro_cvx.methods.reformulated import Reformulated
-from wdro_cvx.methods.solver import Solver
+from wdro_cvx.methods.solver import Solved, Solver
+from wdro_cvx.methods.warm_start import WarmStart
 from wdro_cvx.modeling.robust_risk import Recognized
-from wdro_cvx.proof.bounds import RiskBounds, SearchOptions
+from wdro_cvx.proof.bounds import RiskBounds
+
+_STANDARD_ERRORS = 6  # by which the bounds on a sampled value may differ
 
 
 @dataclass(frozen=True, eq=False)
@@ -52,12 +55,15 @@ class Epigraph:
     def stand_ins(self) -> tuple[list[cp.Expression], list[cp.Constraint]]:
         return self.recognized.model.decisions.stand_ins()
 
-    def emit(self, program: Program, bounds: Linear) -> tuple[Emitted, list[cp.Constraint]]:
-        """Constraints under which the variable is at least each bound. That one comes last."""
-        parts, ties = self.stand_ins
-        emitted = Emitted(program, parts)
-        above = [emitted.expression(bounds) <= self.variable] if bounds.height else []
-        return emitted, [*ties, *emitted.constraints, *above]
+    def constraints(self) -> list[cp.Constraint]:
+        """Its exact program, in cvxpy."""
+        program, value = Reformulated.of(self.recognized).written_out()
+        emitted = Emitted(program, self.stand_ins[0])
+        return [
+            *self.stand_ins[1],
+            *emitted.constraints,
+            emitted.expression(value) <= self.variable,
+        ]
 
 
 @dataclass(frozen=True, eq=False)
@@ -73,7 +79,10 @@ class EpigraphForm:
 
     @cached_property
     def is_integer(self) -> bool:
-        return any(v.attributes["integer"] or v.attributes["boolean"] for v in self.variables)
+        sets = any(isinstance(each, cp.FiniteSet) for each in self.constraints)
+        return sets or any(
+            v.attributes["integer"] or v.attributes["boolean"] for v in self.variables
+        )
 
     @property
     def is_convex(self) -> bool:
@@ -88,11 +97,38 @@ class EpigraphForm:
         return [duals_of(constraint) for constraint in self.constraints]
 
 
+@dataclass(eq=False)
+class Memory:
+    """What one solve of a problem leaves for the next."""
+
+    start: WarmStart | None = None
+    _parts: list[Any] = field(default_factory=list)
+    _compiled: Compiled | None = None
+
+    def compiled(self, form: EpigraphForm) -> Compiled:
+        """The problem less its risks. It watches each risk's variable, then its decisions."""
+        parts = [form.objective, *form.constraints]
+        for epigraph in form.epigraphs:
+            parts += [epigraph.variable, *epigraph.recognized.model.decisions.inputs]
+        if self._compiled and [*map(id, parts)] == [*map(id, self._parts)]:
+            if self._compiled.has_parameters:
+                self._compiled.refresh()
+            return self._compiled
+        watched = [part for each in form.epigraphs for part in (each.variable, *each.stand_ins[0])]
+        ties = [tie for each in form.epigraphs for tie in each.stand_ins[1]]
+        entries = cp.hstack(watched) if watched else None
+        self._compiled, self._parts = (
+            Compiled(form.objective, form.constraints + ties, entries),
+            parts,
+        )
+        return self._compiled
+
+
 @dataclass(frozen=True)
 class Settings:
     solver: Solver
     verbose: bool = False
-    memory: dict[Any, Any] = field(default_factory=dict)  # kept between solves, for warm starts
+    memory: Memory = field(default_factory=Memory)
     #: Moves are modelled up to this many times the length that would spend the budget.
     move_limit: float = np.inf
     #: Whether the user named the method.
@@ -121,59 +157,28 @@ class Result:
     lower: float
     upper: float = np.inf
     value: float | None = None
-    proven: bool = True  # the lower bound
+    proven: bool = True  # the lower bound, or the verdict
     duals: list[Snapshot] | None = None
     stats: Any = None
     risk_bounds: list[RiskBounds] = field(default_factory=list)
-    magnitude: float = 0.0
+    magnitude: float = 0.0  # of the objective's terms
+    unit: float = 0.0  # of the objective, for a minimum that is 0
+    noise: float = 0.0  # the objective's standard error, if a risk is sampled
+    rates: Array | None = None  # of the objective in each risk, by the duals that proved ``lower``
+    doubt: str | None = None  # why it is not proven
+    is_refuted: bool = False  # the checks contradict the method, so no other method can be trusted
+
+    @staticmethod
+    def of(solved: Solved) -> Result:
+        result = Result(solved.status, solved.lower, proven=solved.proven, stats=solved.stats)
+        result.magnitude, result.unit, result.doubt = solved.magnitude, solved.unit, solved.doubt
+        return result
 
     def gap_is_within(self, tol: float) -> bool:
-        gap = self.upper - self.lower
-        return gap < np.inf and gap <= allowed_gap(self.upper, self.magnitude, tol)
+        """A minimum that cannot be told from 0 has no relative gap, and is judged by ``unit``."""
+        gap = self.upper - self.lower - _STANDARD_ERRORS * self.noise
+        is_zero = min(abs(self.lower), abs(self.upper)) <= gap <= 1e-2 * tol * self.unit
+        return gap < np.inf and (is_zero or gap <= allowed_gap(self.upper, self.magnitude, tol))
 
-
-def verify(
-    form: EpigraphForm, result: Result, hints: list[float | None], settings: Settings
-) -> None:
-    """Bound each risk at the decision by our own dual, and from that the objective."""
-    tol, result.risk_bounds, result.magnitude = settings.tol, [], 0.0
-    for epigraph, hint in zip(form.epigraphs, hints, strict=True):
-        claimed = float(epigraph.variable.value)
-        enough = claimed + 0.01 * tol * abs(claimed)
-        goal = SearchOptions(
-            tol / 2, hint, enough, deadline=settings.solver.deadline, memory=epigraph.memory
-        )
-        result.risk_bounds.append(bounds := epigraph.recognized.bound(goal))
-        set_value(epigraph.variable, np.array(bounds.upper))
-    result.value = result.upper = float(form.objective.value)
-    # How much the objective would move if every term of every risk changed by its own size.
-    for epigraph, bounds in zip(form.epigraphs, result.risk_bounds, strict=True):
-        set_value(epigraph.variable, np.array(bounds.upper + 1e-3 * bounds.magnitude))
-        result.magnitude += 1e3 * abs(float(form.objective.value) - result.value)
-        set_value(epigraph.variable, np.array(bounds.upper))
-    if not _is_feasible(form, result.risk_bounds, tol):
-        result.upper = np.inf
-    noise = 10 * sum(each.standard_error or 0.0 for each in result.risk_bounds)
-    crossing = allowed_gap(result.upper, result.magnitude, 10 * tol) + noise
-    is_sure = result.risk_bounds and not any(epigraph.is_constrained for epigraph in form.epigraphs)
-    if is_sure and result.lower > result.upper + crossing:
-        result.lower = -np.inf  # the decision refutes the solver's bound
-    result.lower = min(max(result.lower, form.trivial_bound), result.upper)
-
-
-def _is_feasible(form: EpigraphForm, risk_bounds: list[RiskBounds], tol: float) -> bool:
-    """Whether the constraints on risks hold, once each risk is given its tolerance."""
-    held = [
-        (s.variable, o)
-        for s, o in zip(form.epigraphs, risk_bounds, strict=True)
-        if s.is_constrained
-    ]
-    ids = {variable.id for variable, _ in held}
-    tied = [c for c in form.constraints if any(v.id in ids for v in c.variables())]
-    for variable, bounds in held:
-        room = tol * max(bounds.magnitude, 1e-3) + 6 * (bounds.standard_error or 0.0)
-        set_value(variable, np.array(bounds.upper - room))
-    feasible = all(np.max(constraint.violation()) <= 0 for constraint in tied)
-    for variable, bounds in held:
-        set_value(variable, np.array(bounds.upper))
-    return feasible
+    def refute(self, reason: str) -> None:
+        self.lower, self.proven, self.doubt, self.is_refuted = -np.inf, False, reason, True

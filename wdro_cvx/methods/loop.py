@@ -9,17 +9,27 @@ import cvxpy as cp
 import numpy as np
 
 from wdro_cvx._backend.cvxpy_internals import Snapshot
+from wdro_cvx._backend.linear import Linear
+from wdro_cvx._backend.program import Program
 from wdro_cvx.errors import InfiniteRiskError, SolverFailedError
+from wdro_cvx.methods.conic import checked_ray
 from wdro_cvx.methods.descent import Descent, Finished, Point
-from wdro_cvx.methods.epigraph import EpigraphForm, Result, Settings, verify
-from wdro_cvx.methods.master import Master
+from wdro_cvx.methods.epigraph import EpigraphForm, Result, Settings
+from wdro_cvx.methods.master import Master, MasterBlock
 from wdro_cvx.methods.minorant import Minorant
+from wdro_cvx.methods.saddle import displaced
 from wdro_cvx.methods.solver import Solved
+from wdro_cvx.methods.solver.continuous import Precision
+from wdro_cvx.methods.verification import cross_check, verify
 from wdro_cvx.methods.warm_start import Start, WarmStart
 
 _MAX_ROUNDS = 2000
 _MAX_RESTARTS = 20
 _PATIENCE = 30  # rounds without progress on either bound
+_RUNAWAY = 1e9  # times the first objective: a fall this far is followed by the bounding program
+_MAX_ESCAPES = 5  # from saddles
+_SUBSAMPLE_STEPS = 12
+_SUBSAMPLE_GAP = 1e3  # allowed gaps: a subsample's own error is larger anyway
 
 
 def minimise(form: EpigraphForm, minorants: list[Minorant], settings: Settings) -> Result:
@@ -29,11 +39,11 @@ def minimise(form: EpigraphForm, minorants: list[Minorant], settings: Settings) 
         return loop.run([])
     widths = [minorant.program.width for minorant in minorants]
     radii = np.array([epigraph.recognized.model.transport.radius for epigraph in form.epigraphs])
-    warm = settings.memory.get("start")
+    warm = settings.memory.start
     warm = warm if warm and warm.widths == widths else None
     result = loop.run(warm.starts(radii) if warm else [])
     if result.value is not None:
-        settings.memory["start"] = (
+        settings.memory.start = (
             warm.then(radii, loop.end) if warm else WarmStart(widths, radii, loop.end)
         )
     return result
@@ -48,7 +58,7 @@ class Loop:
         master: Master | None = None,
     ) -> None:
         self.form, self.minorants, self.settings = form, minorants, settings
-        self._descent = Descent(form, minorants, settings, master or Master(form, settings.solver))
+        self._descent = Descent(form, minorants, settings, master or Master(form, settings))
         self.result = self._descent.result
         self._is_sharp = False  # whether the kinks near the centre are modelled exactly
 
@@ -57,32 +67,78 @@ class Loop:
             if not any(self._resume(start) for start in starts):
                 self._begin()
             self._iterate()
+            if not self.form.is_convex:
+                self._leave_saddles()
             restarts = 0
             while not self._conclude() and restarts < _MAX_RESTARTS and self._restart():
                 restarts += 1
                 self._iterate()
         except Finished as end:
-            solved = end.solved
-            if solved.status != cp.USER_LIMIT:
-                return Result(solved.status, solved.lower, proven=solved.proven, stats=solved.stats)
-            self.result.status = cp.USER_LIMIT
-            self._conclude()
+            if end.solved.status in {cp.UNBOUNDED, cp.UNBOUNDED_INACCURATE}:
+                return self._unbounded()
+            if end.solved.status == cp.USER_LIMIT:
+                self.result.status = cp.USER_LIMIT
+                self._conclude()
+            else:
+                self.result = Result.of(end.solved)
+                if not self.form.is_convex and self._descent.centre.xs:
+                    self.result.proven, self.result.doubt = False, "a loss is not declared convex"
+        if any(minorant.can_resume for minorant in self.minorants):  # they rest on programs
+            cross_check(self.form, self.result, self._descent.units, self.settings)
         return self.result
+
+    def _unbounded(self) -> Result:
+        """Cuts prove no ray, unless it leaves the risks' decisions where they are."""
+        descent, blocks = self._descent, []
+        for minorant, x in zip(self.minorants, descent.centre.xs, strict=True):
+            program = Program(len(x))
+            program.zero(Linear.coordinates(np.arange(1, len(x))) - x[1:])
+            blocks.append(MasterBlock(program, Linear.constant([minorant.evaluate(x)])))
+        with suppress(SolverFailedError):
+            solved = descent.master.solve(blocks, Precision(self.settings.tol)).solved
+            if solved.status == cp.UNBOUNDED:
+                return checked_ray(self.form, descent.master, solved, self.settings)
+        doubt = "the objective keeps falling, but cuts cannot prove that it always will"
+        return Result(cp.UNBOUNDED, -np.inf, proven=False, doubt=doubt)
+
+    def _leave_saddles(self) -> None:
+        """Descend again from either side of a stationary point, for as long as that gains."""
+        descent, rng = self._descent, np.random.default_rng(0)
+        for _ in range(_MAX_ESCAPES):
+            if self.result.status != cp.OPTIMAL:
+                return
+            first = record = descent.best
+            for near in displaced(self.form, first.xs, rng):
+                descent.best, descent.damping = Point(Snapshot([]), []), 1.0
+                if (point := descent.evaluate(descent.first_point(near))).objective < np.inf:
+                    descent.move_to(point)
+                    self._iterate()
+                record = min(record, descent.best, key=lambda each: each.objective)
+                if has_gained := record.objective < first.objective - descent.allowed:
+                    break
+            descent.best = record if has_gained else first
+            descent.move_to(descent.evaluate(descent.best))
+            if self.settings.is_late:
+                self.result.status = cp.USER_LIMIT
+            if not has_gained:
+                return
 
     def _conclude(self) -> bool:
         """Certify the best point. False if its risks turn out higher than the rounds saw."""
-        descent, result = self._descent, self.result
+        descent, result, tol = self._descent, self.result, self.settings.tol
         final = descent.best if descent.best.objective < np.inf else descent.centre
         if final.objective == np.inf:
             return True
         final.variables.restore()
-        lower, tol = result.lower, self.settings.tol
+        result.unit, result.noise = max(result.unit, descent.unit), descent.noise
         verify(self.form, result, [each.multiplier() for each in self.minorants], self.settings)
-        seen = lower if self.form.is_convex else final.objective
-        closed = replace(result, lower=seen + 6 * descent.noise).gap_is_within(tol)
-        if closed and self.form.is_convex:
-            result.status = cp.OPTIMAL  # the rounds aim at half the gap, and may stall short of it
-        if result.status != cp.OPTIMAL or closed or result.upper - seen <= 2 * descent.negligible:
+        seen = result.lower if self.form.is_convex else final.objective
+        closed = replace(result, lower=seen).gap_is_within(tol)
+        if closed and self.form.is_convex:  # the rounds aim at half the gap, and may stall short
+            result.status, result.doubt = cp.OPTIMAL, result.doubt if result.is_refuted else None
+        elif result.doubt and not self.settings.is_late:
+            result.proven = False
+        if result.status != cp.OPTIMAL or closed or result.is_refuted:
             return True
         result.status = cp.OPTIMAL_INACCURATE
         return False
@@ -116,7 +172,7 @@ class Loop:
             descent.step()
         if descent.centre.objective == np.inf:
             return False
-        self._take_stock(descent.stride, has_moved=True)
+        self._take_stock(descent.proximal_term, has_moved=True)
         return True
 
     def _begin(self) -> None:
@@ -134,12 +190,6 @@ class Loop:
                 "the decisions to the loss's domain, or give the variables a starting .value."
             )
         descent.unit = max(descent.unit, abs(point.objective), descent.magnitude)
-        for epigraph, x in zip(self.form.epigraphs, point.xs, strict=True):
-            model = epigraph.recognized.condensed
-            v = x[: model.decisions.size]
-            if (probe := model.probe(v)) is not v:
-                sizes = np.nan_to_num(model.subsample(100).losses(probe), posinf=0, neginf=0)
-                descent.unit = max(descent.unit, float(np.abs(sizes).mean()))
         descent.move_to(point)
 
     def _solve_subsample(self, minorants: list[Minorant]) -> Point | None:
@@ -149,8 +199,8 @@ class Loop:
         trial = coarse_loop._descent
         try:
             coarse_loop._begin()
-            for _ in range(12):
-                if trial.step() <= 1e3 * trial.allowed or self.settings.is_late:
+            for _ in range(_SUBSAMPLE_STEPS):
+                if trial.step() <= _SUBSAMPLE_GAP * trial.allowed or self.settings.is_late:
                     break
         except (Finished, SolverFailedError):
             return None
@@ -171,8 +221,10 @@ class Loop:
             if done:
                 self.result.status = cp.OPTIMAL
                 return
-            if descent.best.objective < -1e12 * descent.unit < 0:
-                raise Finished(Solved(cp.UNBOUNDED, -np.inf, proven=False))
+            has_run_away = descent.best.objective < -_RUNAWAY * descent.unit < 0
+            is_open = has_run_away and self.result.lower == -np.inf
+            if is_open and not (self.form.is_convex and descent.bound()):
+                raise Finished(Solved(cp.UNBOUNDED))
             now, step = (descent.merit(descent.centre), self.result.lower), 1e-2 * descent.allowed
             moved = abs(now[0] - record[0]) > step or now[1] > record[1] + step
             record, idle = (now, 0) if moved else (record, idle + 1)

@@ -1,23 +1,23 @@
-"""The small program of one round: the user's problem, with models in place of its risks."""
+"""The user's problem with a program in place of each risk: the whole one, or one round's model."""
 
 from __future__ import annotations
 
-from dataclasses import dataclass, field
-from functools import cached_property
+from dataclasses import dataclass, field, replace
 
-import cvxpy as cp
 import numpy as np
 import scipy.sparse as sp
 
-from wdro_cvx._backend.cvxpy_internals import Compiled
-from wdro_cvx._backend.direct import as_matrix, for_clarabel
+from wdro_cvx._backend.cones import NONNEGATIVE
 from wdro_cvx._backend.linear import Linear
 from wdro_cvx._backend.numerics import Array
 from wdro_cvx._backend.program import Program
-from wdro_cvx.methods.epigraph import EpigraphForm
-from wdro_cvx.methods.solver import Solved, Solver
+from wdro_cvx._backend.scaling import equilibrate, is_tame
+from wdro_cvx._backend.standard_form import StandardForm
+from wdro_cvx.methods.epigraph import EpigraphForm, Settings
+from wdro_cvx.methods.solver import Solved
+from wdro_cvx.methods.solver.continuous import Precision
 
-_TIE_BREAK = 1e-9  # keeps near 0 the entries of an opening point that no distance holds
+_TIE_BREAK = 1e-3  # keeps near 0 the entries of a first point that no distance holds
 
 
 @dataclass(frozen=True, eq=False)
@@ -26,109 +26,92 @@ class MasterBlock:
 
     program: Program
     models: Linear  # the risk's variable is at least each
-    distance: Linear  # half its squared length is added to the objective
-    centre: Array = field(default_factory=lambda: np.ones(1))  # the first entries of a good x
+    distance: Linear = field(default_factory=lambda: Linear.zeros(0))  # from a centre
 
 
 @dataclass(frozen=True, eq=False)
 class Answer:
-    """The user's variables hold the rest."""
+    """If there is a point, the user's variables hold the rest of it."""
 
     solved: Solved
-    xs: list[Array] = field(default_factory=list)
-    duals: Array | None = None  # the objective's rate in each risk; None with integer decisions
+    places: list[Array]  # of each block's entries in [1 | x]
+    rates: Array | None = None  # of the objective in each risk
+
+    def split(self, x: Array) -> list[Array]:
+        """The part of a vector like x that belongs to each block."""
+        return [np.append(1.0, x)[own] for own in self.places]
 
 
 class Master:
-    def __init__(self, form: EpigraphForm, solver: Solver) -> None:
-        self._form, self._solver = form, solver
-        self._sizes: Array | float = 0.0  # of the user's part of the last answer
+    def __init__(self, form: EpigraphForm, settings: Settings) -> None:
+        """The user's part is compiled once: cvxpy takes ten times longer than the solver does."""
+        self._solver, self.compiled = settings.solver, settings.memory.compiled(form)
+        watched = self.compiled.watched
+        self._base = Program(len(self.compiled.form.c) + 1)
+        # An entry that is no plain variable of the compiled program gets one.
+        is_plain = (watched.vals == 1) & (watched.cols > 0)
+        is_plain &= np.bincount(watched.rows)[watched.rows] == 1
+        places = np.zeros(watched.height, dtype=np.intp)
+        places[watched.rows[is_plain]] = watched.cols[is_plain]
+        others = np.flatnonzero(places == 0)
+        places[others] = self._base.new(len(others)).cols
+        self._base.zero(Linear.coordinates(places[others]) - watched.take(others))
+        sizes = [epigraph.recognized.model.decisions.size for epigraph in form.epigraphs]
+        self._places, self._shared = places, np.split(places, np.cumsum(sizes))[:-1]
 
-    def solve(self, pieces: list[MasterBlock], gap: float, *, opening: bool = False) -> Answer:
-        """An ``opening`` minimises the distances alone, within the objective's domain."""
-        kinds = {cone.kind for piece in pieces for cone in piece.program.cones}
-        is_clarabel = self._solver.name in {None, cp.CLARABEL} and not self._form.is_integer
-        if is_clarabel and kinds.isdisjoint({"semidefinite", "epigraph"}):
-            return self._appended(pieces, gap, opening)
-        return self._through_cvxpy(pieces, gap, opening)
+    def _joined(self, blocks: list[MasterBlock]) -> tuple[Program, list[Array], Linear, Linear]:
+        """One program, each block's places in it, the models' slacks, and the distances."""
+        program, places, slacks, distances = self._base.copy(), [], [], []
+        for block, shared in zip(blocks, self._shared, strict=True):
+            places.append(own := program.absorb(block.program, shared[1:]))
+            risk = Linear.coordinates(shared[:1].repeat(block.models.height))
+            slacks.append(risk - block.models.renamed(own))
+            distances.append(block.distance.renamed(own))
+        return program, places, Linear.stack(slacks), Linear.stack(distances)
 
-    @cached_property
-    def _base(self) -> tuple[Compiled, Linear, list[cp.Constraint]]:
-        """The user's part, compiled once: cvxpy takes ten times longer than the solver does."""
-        links, ties = [], []
-        for epigraph in self._form.epigraphs:
-            parts, own = epigraph.stand_ins
-            entries = cp.hstack([epigraph.variable, *parts])
-            links.append(cp.Variable(entries.size) == entries)
-            ties += own
-        problem = cp.Problem(
-            cp.Minimize(self._form.objective), self._form.constraints + ties + links
-        )
-        compiled = Compiled(problem, cp.CLARABEL)
-        matrix, levels = compiled.data["A"], compiled.data["b"]
-        return compiled, Linear.of(matrix, 1 + np.arange(matrix.shape[1])) - levels, links
+    def _standard_form(self, program: Program, slacks: Linear, objective: Linear) -> StandardForm:
+        head, (rows, blocks) = self.compiled.form, program.stacked()
+        rows = Linear.stack([head.rows, rows, slacks])
+        blocks = [*head.blocks, *blocks, (NONNEGATIVE, slacks.height)]
+        form = StandardForm.of(objective, rows, blocks, program.width)
+        return replace(form, integers=head.integers, head=head)
 
-    def _appended(self, pieces: list[MasterBlock], gap: float, opening: bool) -> Answer:
-        base, own_rows, links = self._base
-        known = len(base.data["c"])
-        program, places, squared = Program(1 + known), [], []
-        for piece, link in zip(pieces, links, strict=True):
-            shared = 1 + base.columns(link.args[0])
-            places.append(program.absorb(piece.program, shared[1:]))
-            if piece.models.height:
-                program.nonpositive(
-                    piece.models.renamed(places[-1]) - Linear.coordinates(shared[:1])
-                )
-            entries = program.new(piece.distance.height)
-            program.zero(entries - piece.distance.renamed(places[-1]))
-            squared.append(entries.cols - 1)
+    def solve(self, blocks: list[MasterBlock], precision: Precision) -> Answer:
+        """Minimise the objective plus half the squared distances."""
+        head, (program, places, slacks, distance) = self.compiled.form, self._joined(blocks)
+        steps = program.new(distance.height)
+        program.zero(steps - distance)
+        form = self._standard_form(program, slacks, head.objective)
+        if head.P is not None or steps.height:
+            own = sp.coo_array((1, 1)) if head.P is None else head.P.tocoo()
+            squared, values = steps.cols - 1, np.append(own.data, steps.vals)
+            entries = values, (np.append(own.row, squared), np.append(own.col, squared))
+            form = replace(form, P=sp.csc_array(entries, shape=(len(form.c),) * 2))
+        answer = self._answer(form, places, precision)
+        if not answer.solved.has_point:
+            return answer
+        owners = np.arange(len(blocks)).repeat([block.models.height for block in blocks])
+        duals = np.maximum(answer.solved.y[len(form.b) - slacks.height :], 0)
+        return replace(answer, rates=np.bincount(owners, duals, len(blocks)))
 
-        rows, cones, sizes = for_clarabel(program)
-        matrix, levels = as_matrix(Linear.stack([own_rows, rows]), program.width)
-        costs, curvatures = (
-            np.zeros(matrix.shape[1]),
-            np.full(matrix.shape[1], _TIE_BREAK * opening),
-        )
-        curvatures[np.concatenate(squared)] = 1
-        used = curvatures.nonzero()[0]
-        curvature = sp.csc_array((curvatures[used], (used, used)), shape=(len(costs),) * 2)
-        if not opening:
-            costs[:known] = base.data["c"]
-            if base.data.get("P") is not None:
-                padding = sp.csc_array((len(costs) - known,) * 2)
-                curvature = curvature + sp.block_diag([base.data["P"], padding], format="csc")
-        typical = np.zeros(program.width)
-        typical[1 : 1 + known] = self._sizes
-        for piece, own in zip(pieces, places, strict=True):
-            typical[own[: len(piece.centre)]] = np.abs(piece.centre)
-        data = {"A": matrix, "b": levels, "c": costs, "P": curvature, "sizes": typical[1:]}
-        solved = self._solver.solve_compiled(base.extended(data, cones, sizes), gap)
-        if not solved.has_point:
-            return Answer(solved)
-        self._sizes = np.abs(solved.x[:known]) if len(used) else self._sizes
-        x, duals = np.append(1.0, solved.x), np.abs([link.dual_value[0] for link in links])
-        return Answer(solved, [x[own] for own in places], duals)
+    def nearest(self, blocks: list[MasterBlock]) -> Answer:
+        """A feasible point with small distances, each measured in its own unit."""
+        program, places, slacks, distance = self._joined(blocks)
+        form, units = self._standard_form(program, slacks, Linear.zeros(1)), np.ones(program.width)
+        if not is_tame(form):
+            units[1:] = equilibrate(form).columns
+        others = np.setdiff1d(np.arange(1, len(self.compiled.form.c) + 1), distance.cols)
+        weights = np.repeat([1.0, _TIE_BREAK], [distance.height, len(others)])
+        distance = Linear.stack([distance, Linear.coordinates(others)])
+        terms = np.abs(distance.vals) * units[distance.cols] * (distance.cols > 0)
+        spans = np.bincount(distance.rows, terms, distance.height)
+        sizes = program.norms(distance * (1 / np.where(spans > 0, spans, 1)), distance.height, 1)
+        form = self._standard_form(program, slacks, sizes.dot(weights))
+        return self._answer(form, places, Precision(np.inf, needs_bound=False, is_whole=False))
 
-    def _through_cvxpy(self, pieces: list[MasterBlock], gap: float, opening: bool) -> Answer:
-        form = self._form
-        pairs = [s.emit(p.program, p.models) for s, p in zip(form.epigraphs, pieces, strict=True)]
-        distances = [
-            emitted.expression(piece.distance)
-            for (emitted, _), piece in zip(pairs, pieces, strict=True)
-            if piece.distance.height
-        ]
-        objective, constraints = form.objective, [c for _, added in pairs for c in added]
-        if opening:
-            used = {variable.id for each in distances for variable in each.variables()}
-            distances += [cp.vec(v, order="F") for v in form.all_variables if v.id not in used]
-            objective, constraints = 0, constraints + form.objective.domain
-        if distances:  # HiGHS takes no quadratic with integers
-            objective += (cp.norm1 if form.is_integer else cp.sum_squares)(cp.hstack(distances)) / 2
-        problem = cp.Problem(cp.Minimize(objective), form.constraints + constraints)
-        solved = self._solver.solve(problem, gap)
-        if not solved.has_point:
-            return Answer(solved)
-        xs = [emitted.value() for emitted, _ in pairs]
-        if form.is_integer or opening:
-            return Answer(solved, xs)
-        return Answer(solved, xs, np.array([np.sum(added[-1].dual_value) for _, added in pairs]))
+    def _answer(self, form: StandardForm, places: list[Array], precision: Precision) -> Answer:
+        solved = self._solver.minimise(form, precision)
+        if solved.has_point:
+            solved.x[self._places - 1] = self.compiled.watched(np.append(1.0, solved.x))
+            self.compiled.unpack(solved.x, solved.y)
+        return Answer(solved, places)

@@ -14,7 +14,7 @@ from wdro_cvx.modeling.robust_risk import Recognized
 from wdro_cvx.reformulation.dual import Reformulation
 from wdro_cvx.reformulation.sample_average import SampleAverage, total_of
 
-_NAMES = {"nonpositive": "linear inequalities", "zero": "equalities", "epigraph": "link epigraphs"}
+_NAMES = {"nonnegative": "linear inequalities", "zero": "equalities"}
 
 
 @dataclass(frozen=True, eq=False)

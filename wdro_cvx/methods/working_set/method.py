@@ -1,6 +1,6 @@
 """When the working set applies, and when it pays."""
 
-from wdro_cvx._backend import program as programs
+from wdro_cvx._backend.program import size_limit, too_large
 from wdro_cvx.methods.epigraph import Epigraph, EpigraphForm, Result, Settings
 from wdro_cvx.methods.loop import minimise
 from wdro_cvx.methods.method import Method
@@ -24,19 +24,17 @@ class WorkingSet(Method):
         for epigraph in (each for each in form.epigraphs if not each.recognized.family.program):
             return f"{epigraph.name} has no reformulation: {epigraph.recognized.program_obstacle}"
         if len(self._programs(form, settings)) < len(form.epigraphs):
-            raise programs.too_large()
+            raise too_large()
         return None
 
     def advantage(self, form: EpigraphForm, settings: Settings) -> str | None:
         averages = [rows for each in self._programs(form, settings) for rows in each.averages]
         has_cones = not any(each.recognized.program_obstacle for each in form.epigraphs)
         if form.is_integer and has_cones and any(rows.convex for rows in averages):
-            return "HiGHS takes integers in a linear program only"
+            return "with integers, tangents are quicker than cones"
         work = sum(rows.nonzeros * (_CURVE_WEIGHT if rows.convex else 1) for rows in averages)
         tall = any(len(r.data) > _TALL * (r.data.shape[1] + 1) or r.convex for r in averages)
-        large = (
-            work > _SMALL_PROGRAM and tall and not form.is_integer
-        ) or work > programs.MAX_NONZEROS
+        large = (work > _SMALL_PROGRAM and tall and not form.is_integer) or work > size_limit()
         if large and (has_cones or sum(len(rows.data) for rows in averages) > _MANY_ROWS):
             return "there are many more samples than decisions"
         return None

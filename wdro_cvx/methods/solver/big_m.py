@@ -1,0 +1,79 @@
+"""Shrinking a big-M to what its row can need.
+
+In a row aᵀx ≤ b + M·z, with z a whole number from 0 up, M may be lowered to the largest aᵀx − b
+of any point that is no worse than the incumbent (Savelsbergh 1994). So too with 1 − z for z.
+"""
+
+from __future__ import annotations
+
+import time
+from contextlib import suppress
+from dataclasses import replace
+
+import numpy as np
+
+from wdro_cvx._backend.cones import NONNEGATIVE, rows_in
+from wdro_cvx._backend.numerics import Array
+from wdro_cvx._backend.solvers import Request
+from wdro_cvx._backend.standard_form import StandardForm
+from wdro_cvx.errors import SolverFailedError
+from wdro_cvx.methods.solver.continuous import Continuous, Precision
+
+_BIG = 1e4  # times the rest of its row: an integrality tolerance then costs about the whole gap
+_MARGIN = 1e-2  # by which a new M exceeds the least, so that its own bound need not be tight
+
+
+def _ends(form: StandardForm) -> Array:
+    """For each entry of A, the value of its variable at which the row is tightest."""
+    lower, upper = form.bounds
+    return np.where(form.A.data < 0, lower[form.columns], upper[form.columns])
+
+
+def suspects(form: StandardForm, x: Array, units: Array) -> Array:
+    """The entries of A that are big-M's, judged at a solution of the relaxation."""
+    is_whole, rows, ends = np.isin(form.columns, form.integers), form.A.indices, _ends(form)
+    sizes = units * np.delete(np.abs(x) / units, form.integers).max(initial=0)
+    rest = np.bincount(rows, np.abs(form.A.data) * sizes[form.columns] * ~is_whole, len(form.b))
+    is_single = np.bincount(rows, is_whole, len(form.b)) == 1
+    is_mixed = np.bincount(rows, ~is_whole, len(form.b)) > 0
+    usable = (rows_in(form.blocks, "nonnegative") & is_single & is_mixed)[rows] & (
+        ends == ends.round()
+    )
+    with np.errstate(invalid="ignore"):
+        side = np.abs(form.b[rows] - form.A.data * ends)
+    return np.flatnonzero(is_whole & usable & (np.abs(form.A.data) > _BIG * (rest[rows] + side)))
+
+
+def rounded(form: StandardForm, entries: Array, values: Array) -> Array:
+    """The integers' nearest values, but one step from its tight end for each big-M's."""
+    x = np.zeros(len(form.c))
+    x[form.integers] = values.round()
+    x[form.columns[entries]] = _ends(form)[entries] - np.sign(form.A.data[entries])
+    return np.clip(x, *form.bounds)[form.integers].round()
+
+
+def tightened(
+    form: StandardForm, entries: Array, incumbent: float, request: Request
+) -> StandardForm:
+    within, ends = replace(form, integers=form.integers[:0], head=None), _ends(form)
+    if incumbent < np.inf:
+        level = incumbent + _MARGIN * abs(incumbent)
+        within = within.with_rows(-form.objective + level, [(NONNEGATIVE, 1)])
+    matrix, b, by_row = form.A.copy(), form.b.copy(), form.A.tocsr()
+    for entry in entries:
+        if time.monotonic() > request.deadline:
+            break
+        row, size, rest = (
+            matrix.indices[entry],
+            matrix.data[entry],
+            by_row[[matrix.indices[entry]]].toarray()[0],
+        )
+        rest[form.columns[entry]] = 0
+        side = b[row] - size * ends[entry]
+        with suppress(SolverFailedError):
+            search = replace(within, c=-rest, offset=side)
+            solved = Continuous().minimise(search, [request], Precision(_MARGIN, is_whole=False))
+            if solved.has_point and 0 < (needed := -solved.lower * (1 + _MARGIN)) < abs(size):
+                matrix.data[entry] = np.copysign(needed, size)
+                b[row] = side + matrix.data[entry] * ends[entry]
+    return replace(form, A=matrix, b=b)

@@ -1,0 +1,221 @@
+"""Programs with integers. The bound is the solver's tree's; the incumbent is ours.
+
+A solver accepts integers that are off by a tolerance, through which a big-M lets much pass. So its
+integers are rounded and fixed, and the rest is solved again and checked. If the value then moves,
+we add cuts, shrink the big-M's, or branch ourselves.
+"""
+
+from __future__ import annotations
+
+import time
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+import cvxpy as cp
+import numpy as np
+
+from wdro_cvx._backend.cones import NONNEGATIVE
+from wdro_cvx._backend.cvxpy_internals import SolverStats
+from wdro_cvx._backend.linear import Linear
+from wdro_cvx._backend.numerics import Array, allowed_gap
+from wdro_cvx._backend.scaling import Scaling, around, equilibrate
+from wdro_cvx._backend.solvers import Iterate, Request, UnsuitableSolverError, run
+from wdro_cvx._backend.standard_form import StandardForm
+from wdro_cvx.errors import SolverFailedError
+from wdro_cvx.methods.solver import big_m
+from wdro_cvx.methods.solver.continuous import Continuous, Precision, Solved, failure
+from wdro_cvx.methods.solver.outer_approximation import OuterApproximation
+
+_MAX_BRANCHINGS = 200  # of our own; past that the tolerances are not the cause
+_OBJECTIVE_SIZE = 100.0  # solvers' tolerances on the objective are absolute, and about 1e-6
+
+
+def minimise_mixed(
+    form: StandardForm, request: Request, continuous: Request, precision: Precision
+) -> Solved:
+    relaxation = replace(form, integers=form.integers[:0])
+    with suppress(SolverFailedError):
+        relaxed = Continuous().minimise(
+            relaxation, [continuous], replace(precision, is_whole=False)
+        )
+        if relaxed.status == cp.INFEASIBLE:
+            return relaxed
+        if relaxed.ray is not None:
+            return _unbounded(form, relaxed, request, continuous)
+        if relaxed.has_point:
+            return _Tree(form, request, continuous, precision).search(relaxed)
+    return _Tree(form, request, continuous, precision).search(Solved(cp.USER_LIMIT))
+
+
+def _unbounded(
+    form: StandardForm, relaxed: Solved, request: Request, continuous: Request
+) -> Solved:
+    """With a ray of the relaxation, any feasible point shows unboundedness (Meyer 1974)."""
+    anywhere = replace(form, c=np.zeros(len(form.c)), head=None)
+    point = minimise_mixed(anywhere, request, continuous, Precision(np.inf, needs_bound=False))
+    if not point.has_point:
+        return point
+    assert relaxed.ray is not None
+    if form.is_linear or not relaxed.ray[form.integers].any():
+        return replace(relaxed, x=point.x, y=point.y)
+    fixed = form.fixed(point.x[form.integers])
+    if (held := Continuous().minimise(fixed, [continuous], Precision(1.0))).ray is not None:
+        return replace(held, x=point.x, y=point.y)
+    return Solved(cp.UNBOUNDED_INACCURATE, doubt="its ray may miss the integers", stats=point.stats)
+
+
+@dataclass(frozen=True, eq=False)
+class _Node:
+    lower: float
+    rows: tuple[Linear, ...] = ()  # our own branchings; each is at least 0
+
+
+@dataclass(eq=False)
+class _Tree:
+    form: StandardForm
+    request: Request
+    continuous: Request
+    precision: Precision
+    best: Solved = field(default_factory=lambda: Solved(cp.USER_LIMIT))
+    outer: OuterApproximation | None = None
+    stats: Any = None
+    is_interrupted: bool = False
+    _fixed: dict[bytes, Solved] = field(default_factory=dict)
+    _fed: int = 0  # how many of those have given their cuts
+
+    def search(self, relaxed: Solved) -> Solved:
+        self.scaling = equilibrate(self.form)
+        if relaxed.has_point:
+            self._prepare(relaxed)
+        self._rescale(relaxed)
+        waiting, closed, branchings = [_Node(relaxed.lower)], [np.inf], 0
+        while waiting and time.monotonic() < self.request.deadline:
+            node = waiting.pop()
+            if self._is_close(node.lower):
+                closed.append(node.lower)
+                continue
+            iterate = self._run(node, relaxed)
+            if iterate.x is None:
+                is_empty = iterate.status == cp.INFEASIBLE
+                is_refuted = is_empty and self._holds_best(node)
+                closed += [node.lower] * (is_refuted or not is_empty)
+                continue
+            x, known = iterate.x[: len(self.form.c)], len(self._fixed)
+            self._fix(x[self.form.integers].round())
+            bound = iterate.tree_bound * self.scaling.unit
+            if not (self._holds_best(node) and bound > self.best.value + self._allowed):
+                node = replace(node, lower=max(node.lower, bound))
+            if self._is_close(node.lower) or iterate.status != cp.OPTIMAL:
+                closed.append(node.lower)
+            elif self.outer and len(self._fixed) > known:
+                self.outer.add_point(x)
+                waiting.append(node)
+            elif branchings < _MAX_BRANCHINGS and (children := self._branch(node, x)):
+                waiting += children
+                branchings += 1
+            else:
+                closed.append(node.lower)
+        return self._answer(min(closed + [node.lower for node in waiting]))
+
+    def _prepare(self, relaxed: Solved) -> None:
+        """A first incumbent by rounding, and with it, smaller big-M's."""
+        values = relaxed.x[self.form.integers]
+        suspects = big_m.suspects(self.form, relaxed.x, self.scaling.columns)
+        self._fix(big_m.rounded(self.form, suspects, values))
+        if len(suspects):
+            self.form = big_m.tightened(self.form, suspects, self.best.value, self.continuous)
+            self.scaling = equilibrate(self.form)
+
+    def _rescale(self, relaxed: Solved) -> None:
+        known = self.best if self.best.has_point else relaxed
+        if known.has_point:
+            local = around(self.form, known.x, known.y, self.scaling)
+            sizes = local.columns / self.scaling.columns
+            scaling = (
+                local
+                if not 1e-3 < np.delete(sizes, self.form.integers).max(initial=0) < 1e3
+                else self.scaling
+            )
+            unit = max(abs(known.value), 1e-2 * known.magnitude, 1e-6 * scaling.unit)
+            self.scaling = Scaling(scaling.rows, scaling.columns, unit / _OBJECTIVE_SIZE)
+        self.scaled = self.scaling.apply(self.form)
+
+    @property
+    def _allowed(self) -> float:
+        magnitude = max(self.best.magnitude, self.precision.magnitude)
+        return allowed_gap(self.best.value, magnitude, min(self.precision.gap, 1.0)) / 2
+
+    def _is_close(self, lower: float) -> bool:
+        is_enough = self.precision.gap == np.inf or lower >= self.best.value - self._allowed
+        return self.best.has_point and is_enough
+
+    def _holds_best(self, node: _Node) -> bool:
+        x = np.append(1.0, self.best.x)
+        return self.best.has_point and all(rows(x).min() >= 0 for rows in node.rows)
+
+    def _run(self, node: _Node, relaxed: Solved) -> Iterate:
+        if self.outer is None and not self.form.is_linear and self.request.name == cp.HIGHS:
+            self.outer = OuterApproximation(self.scaled)
+        form = self.scaled
+        if self.outer:
+            found = [relaxed, *self._fixed.values()]
+            for solved in (each for each in found[self._fed :] if len(each.y)):
+                self.outer.add_dual(solved.y / self.scaling.rows)
+            self._fed, form = len(found), self.outer.form
+        if node.rows:
+            rows = Linear.stack(node.rows)
+            form = form.with_rows(rows, [(NONNEGATIVE, rows.height)])
+        try:
+            iterate = run(form, self.request)
+        except UnsuitableSolverError:
+            if self.outer or self.form.is_linear:
+                raise
+            self.outer = OuterApproximation(self.scaled)
+            return self._run(node, relaxed)
+        self.stats = iterate.stats
+        self.is_interrupted |= iterate.status == cp.USER_LIMIT
+        return iterate
+
+    def _fix(self, values: Array) -> None:
+        """Solve the continuous program at these integers, and keep it if it is the best."""
+        if (key := (values + 0.0).tobytes()) in self._fixed:
+            return
+        request = replace(
+            self.continuous, deadline=Precision(np.inf).deadline(self.request.deadline)
+        )
+        precision = replace(self.precision, gap=self.precision.gap / 2, is_whole=False)
+        try:
+            solved = Continuous().minimise(self.form.fixed(values), [request], precision)
+        except SolverFailedError:
+            solved = Solved(cp.SOLVER_ERROR)
+        self._fixed[key] = solved
+        if solved.has_point and solved.value < self.best.value:
+            solved.x[self.form.integers] = values
+            self.best = solved
+
+    def _branch(self, node: _Node, x: Array) -> list[_Node]:
+        """Below, at and above the integer whose error lets the most pass."""
+        integers = self.form.integers
+        leaks = np.abs(x - x.round())[integers] * abs(self.scaled.A[:, integers]).sum(axis=0)
+        held = [rows.cols[rows.cols > 0][0] - 1 for rows in node.rows if rows.height == 2]
+        leaks[np.isin(integers, held)] = 0
+        if not leaks.any():
+            return []
+        column = integers[leaks.argmax()]
+        offset = Linear.coordinates(np.array([column + 1])) - x[column].round()
+        sides = -offset - 1.0, offset - 1.0, Linear.stack([offset, -offset])
+        return [_Node(node.lower, (*node.rows, rows)) for rows in sides]
+
+    def _answer(self, lower: float) -> Solved:
+        stats, units = self.stats or SolverStats(self.request.name), self.scaling.columns
+        if self.best.has_point:
+            lower, doubt = min(lower, self.best.value), None if lower > -np.inf else self.best.doubt
+            return replace(
+                self.best, lower=lower, stats=stats, doubt=doubt, is_interrupted=self.is_interrupted
+            )
+        if lower == np.inf:
+            return Solved(cp.INFEASIBLE, np.inf, units=units, stats=stats)
+        if time.monotonic() > self.request.deadline or self.is_interrupted:
+            return Solved(cp.USER_LIMIT, lower, stats=stats)
+        raise failure(self.request.name)

@@ -1,0 +1,100 @@
+"""A polyhedron around a program's cones, for a solver that takes integers in linear programs only.
+
+Any y in a dual cone gives the cut yᵀs ≥ 0. With the duals of the program at fixed integers, those
+integers cannot return with a lower value (Coey, Lubin and Vielma 2020). A second-order cone is
+first split into one small cone for each entry, which needs far fewer cuts (Vielma et al. 2017).
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from wdro_cvx._backend.cones import NONNEGATIVE, Cone, spans
+from wdro_cvx._backend.linear import Linear
+from wdro_cvx._backend.numerics import Array, lengths, ratio
+from wdro_cvx._backend.program import Program
+from wdro_cvx._backend.standard_form import StandardForm
+from wdro_cvx.proof.dual_cones import retract
+
+_FIRST_CUTS = 400  # for each cone block, spread over the ratios at which its entries may end
+_MAX_RATIO = 1e5  # a steeper tangent would only upset the solver's tolerances
+_INACTIVE = 1e-9  # of the largest dual
+
+
+@dataclass(frozen=True, eq=False)
+class _Split:
+    """entry² ≤ 2·factor·part for each entry; the parts of a cone add up to its other factor."""
+
+    entries: Linear
+    factors: Linear
+    parts: Linear
+
+
+class OuterApproximation:
+    """Of an equilibrated program with a linear objective."""
+
+    def __init__(self, form: StandardForm) -> None:
+        self._form, self._program = form, Program(len(form.c) + 1)
+        self._cones: list[tuple[Cone, slice, Linear, _Split | None]] = []
+        for cone, span in spans(form.blocks):
+            rows = form.rows.take(np.arange(span.start, span.stop))
+            if cone.is_linear:
+                self._program.add(cone, rows)
+            else:
+                is_round = cone.kind in {"second-order", "rotated"}
+                self._cones.append(
+                    (cone, span, rows, self._split(cone, rows) if is_round else None)
+                )
+
+    @property
+    def form(self) -> StandardForm:
+        linear = self._program.standard_form(self._form.objective)
+        return replace(linear, integers=self._form.integers)
+
+    def _split(self, cone: Cone, rows: Linear) -> _Split:
+        places, first = np.arange(rows.height).reshape(-1, cone.size), 1 + (cone.kind == "rotated")
+        size, factor = cone.size - first, rows.take(places[:, 0])
+        other = rows.take(places[:, 1]) if cone.kind == "rotated" else factor * 0.5
+        parts = self._program.new(len(places) * size, nonneg=True)
+        self._program.add(NONNEGATIVE, Linear.stack([factor, other - parts.sum_runs(max(size, 1))]))
+        entries = self._program.alias(rows.take(places[:, first:]))
+        split = _Split(
+            entries, self._program.alias(factor).take(np.arange(len(places)).repeat(size)), parts
+        )
+        for slope in np.geomspace(
+            1, 0.5 / np.sqrt(size or 1), min(_FIRST_CUTS // (parts.height + 1), 5) + 1
+        ):
+            self._tangents(split, np.full(parts.height, slope))
+            self._tangents(split, np.full(parts.height, -slope))
+        return split
+
+    def _tangents(self, split: _Split, ratios: Array) -> None:
+        """part ≥ q·entry − q²·factor/2, which touches where entry = q·factor."""
+        kept = np.flatnonzero((np.abs(ratios) > 1 / _MAX_RATIO) & (np.abs(ratios) < _MAX_RATIO))
+        q = np.nan_to_num(ratios, posinf=0, neginf=0)
+        rows = split.parts - split.entries * q + split.factors * (q * q / 2)
+        self._program.add(NONNEGATIVE, rows.take(kept) * (1 / np.abs(q[kept])))
+
+    @np.errstate(all="ignore")
+    def add_dual(self, y: Array) -> None:
+        for cone, span, rows, split in self._cones:
+            z = retract(cone, y[span].reshape(-1, cone.size))
+            z[lengths(z, np.inf) <= _INACTIVE * np.abs(y).max()] = 0
+            if split:
+                first = 1 + (cone.kind == "rotated")
+                self._tangents(split, -ratio(z[:, first:], z[:, first - 1 : first]).ravel())
+            else:
+                cuts = (rows * ratio(z, lengths(z, np.inf)[:, None])).sum_runs(cone.size)
+                self._program.add(NONNEGATIVE, cuts.take(np.flatnonzero(z.any(axis=1))))
+
+    @np.errstate(all="ignore")
+    def add_point(self, x: Array) -> None:
+        """Cut off a point of the polyhedron, where it is outside a second-order cone."""
+        for cone, _, rows, split in self._cones:
+            if split:
+                s = rows(np.append(1.0, x)).reshape(-1, cone.size)
+                inside = retract(cone, s)
+                entries = s[:, 1 + (cone.kind == "rotated") :] * (inside != s).any(axis=1)[:, None]
+                self._tangents(split, ratio(entries, inside[:, :1]).ravel())

@@ -1,0 +1,117 @@
+"""Moving a point within its cones until some linear equations hold to rounding.
+
+"To rounding" is Oettli and Prager's (1964) test: each equation's error is a tiny share of its own
+terms. The point is then exact for data that differs by that share, entry by entry. The test has
+no units, and it alone decides: the steps that lead to it need no trust.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+
+import numpy as np
+import qdldl
+import scipy.linalg
+import scipy.sparse as sp
+
+from wdro_cvx._backend.cones import Blocks, Cone, rows_in, spans
+from wdro_cvx._backend.numerics import Array, ratio
+from wdro_cvx.proof import dual_cones
+
+ROUNDING = 1e-12  # the error of a sum of a million terms stays below it
+_STEPS = 10  # Newton's method takes one or two; the rest find entries that must be exactly 0
+_VANISHED = 1e-6  # an entry that one step shrinks by this factor is on its way to 0
+_NOISE = 1e-6  # of the largest entry: smaller ones may be the solver's error alone
+_RIDGE = 1e-13  # keeps dependent equations solvable
+_DENSE_SPEED = 5_000  # multiplications that BLAS does while a sparse factorisation takes a nonzero
+
+
+def each_block(function: Callable[[Cone, Array], Array], blocks: Blocks, z: Array) -> Array:
+    parts = [function(cone, z[span].reshape(-1, cone.size)).ravel() for cone, span in spans(blocks)]
+    return np.concatenate([z[:0], *parts])
+
+
+@np.errstate(all="ignore")
+def correct(
+    matrix: sp.csr_array, constants: Array, z: Array, blocks: Blocks, tolerance: float = ROUNDING
+) -> Array | None:
+    """A point near z, in the blocks' dual cones, with matrix @ z + constants = 0; or None."""
+    if not np.isfinite(z).all():
+        return None
+    absolute, is_free = abs(matrix), rows_in(blocks, "zero")
+    equations = np.arange(len(constants)).repeat(np.diff(matrix.indptr))
+    for step in range(_STEPS + 1):
+        z = each_block(dual_cones.retract, blocks, z)
+        sizes = each_block(dual_cones.sizes, blocks, z)
+        errors, terms = matrix @ z + constants, absolute @ sizes + np.abs(constants)
+        if not np.isfinite(terms).all():
+            return None
+        if not (is_wrong := np.abs(errors) > tolerance * terms).any():
+            return z
+        if step == _STEPS:
+            break
+        # An equation among entries that are all noise holds once they are 0.
+        is_noise = is_wrong & (constants == 0) & (terms < _NOISE * terms.max())
+        if step >= 2 and step % 2 == 0 and is_noise.any():
+            z = _zeroed(blocks, z, matrix.indices[is_noise[equations]])
+            continue
+        # A free entry may change by as much as its smallest equation's terms.
+        room = np.full(len(z), np.inf)
+        np.minimum.at(room, matrix.indices, terms[equations] / absolute.data)
+        sizes = np.where(is_free & (room < np.inf), room, sizes)
+        basis = _directions(blocks, z, sizes)
+        moved = z + basis @ _least_norm(matrix @ basis, -errors)
+        z = _zeroed(blocks, moved, np.abs(moved) < _VANISHED * np.abs(z))
+    return None
+
+
+def _zeroed(blocks: Blocks, z: Array, places: Array) -> Array:
+    """With these entries at 0, and so too the entries that they bound."""
+    z = z.copy()
+    z[places] = 0
+    return np.where(each_block(dual_cones.sizes, blocks, z) > 0, z, 0.0)
+
+
+def _directions(blocks: Blocks, z: Array, sizes: Array) -> sp.csr_array:
+    rows, columns, values, width = [], [], [], 0
+    for cone, span in spans(blocks):
+        if cone.kind == "zero":
+            cone, table = Cone("nonnegative"), sizes[span, None]
+        else:
+            table = z[span].reshape(-1, cone.size)
+        places, own, entries = dual_cones.directions(cone, table)
+        every, count = np.arange(len(table))[:, None], own.max(initial=-1) + 1
+        rows.append((span.start + every * cone.size + places).ravel())
+        columns.append((width + every * count + own).ravel())
+        values.append(entries.ravel())
+        width += len(table) * count
+    pattern = np.concatenate(rows), np.concatenate(columns)
+    return sp.csr_array((np.nan_to_num(np.concatenate(values)), pattern), shape=(len(z), width))
+
+
+def _least_norm(matrix: sp.csr_array, wanted: Array) -> Array:
+    """The shortest u with matrix @ u = wanted, as nearly as there is one."""
+    height, width = matrix.shape
+    rows = np.arange(height).repeat(np.diff(matrix.indptr))
+    lengths = np.sqrt(np.bincount(rows, matrix.data**2, height))
+    matrix.data, wanted = ratio(matrix.data, lengths[rows]), ratio(wanted * (lengths > 0), lengths)
+    solve = _factorised(matrix, rows)
+    u = np.zeros(width)
+    for _ in range(3):  # iterative refinement
+        u += solve(wanted - matrix @ u)
+    return u
+
+
+def _factorised(matrix: sp.csr_array, rows: Array) -> Callable[[Array], Array]:
+    height, width = matrix.shape
+    if height**2 * width <= _DENSE_SPEED * (matrix.nnz + 500):
+        dense = matrix.toarray()
+        gram = dense @ dense.T + _RIDGE * np.eye(height)
+        factors = scipy.linalg.lu_factor(gram, check_finite=False)
+        return lambda wanted: scipy.linalg.lu_solve(factors, wanted, check_finite=False) @ dense
+    # [[I, Bᵀ], [B, −ridge]] stays sparse where BBᵀ would not.
+    every = np.arange(width + height)
+    values = np.concatenate([np.ones(width), np.full(height, -10 * _RIDGE), matrix.data])
+    places = np.append(every, matrix.indices), np.append(every, width + rows)
+    solver = qdldl.Solver(sp.csc_matrix((values, places)), upper=True)
+    return lambda wanted: solver.solve(np.append(np.zeros(width), wanted))[:width]
