@@ -193,7 +193,10 @@ class _Search:
     @np.errstate(all="ignore")
     def _measured(self, x: Array, y: Array, scaling: Scaling, stats: Any) -> _Attempt:
         form, guess, y = self.form, x * scaling.columns, y * scaling.rows * scaling.unit
-        point, first = self._feasible(guess, scaling), self.attempts[0].scaling if self.attempts else scaling
+        point, first = (
+            self._feasible(guess, scaling),
+            self.attempts[0].scaling if self.attempts else scaling,
+        )
         x = guess if point is None else point
         curved = np.zeros(len(x)) if form.P is None else form.P @ x
         value, dual = form.value(x), self.lower
