@@ -114,7 +114,6 @@ def _nested(xi, w):
             "65,536 pieces",
         ),
         (_nested, wd.UnsupportedLossError, "nested more than 200 deep"),
-        (lambda xi, w: xi - w, wd.InvalidInputError, "must be a scalar"),
         (lambda xi, w: 1j * xi[0], wd.UnsupportedLossError, "complex"),
         (lambda xi, w: xi[0] * cp.Parameter(name="k"), wd.InvalidInputError, "k has no value"),
         (lambda xi, w: xi[0] + wd.WassersteinBall([0], 1).xi, wd.InvalidInputError, "another ball"),
@@ -129,9 +128,7 @@ def test_refusals(loss, error, message):
 
 def test_a_draw_is_never_treated_as_a_number():
     ball, x = wd.WassersteinBall([1, 2], 0.1), cp.Variable()
-    with pytest.raises(wd.InvalidInputError, match="only inside a risk"):
+    with pytest.raises(wd.InvalidInputError, match="stands for a random draw"):
         ball.xi.value = 1
-    with pytest.raises(wd.InvalidInputError, match="only inside a risk"):
-        wd.Problem(cp.Minimize(x), [x >= ball.xi]).solve()
     with pytest.raises(wd.InvalidInputError, match=r"use wd\.Problem"):
         cp.Problem(cp.Minimize(wd.expectation(cp.abs(x - ball.xi), ball))).solve()

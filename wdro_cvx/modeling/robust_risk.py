@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import copy
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import cache, cached_property, partial
 from typing import Any
 
@@ -35,16 +35,6 @@ Label = Array | None  # None where the labels, if any, are columns of the data
 _TRIAL_ROWS = 64  # on which a loss in numpy is tried out
 
 
-@dataclass(frozen=True, eq=False)
-class _Read:
-    """A risk in numbers, with the parameters' values and the samples that it was read at."""
-
-    values: list[bytes]
-    samples: Samples | None
-    match: Match
-    recognized: Recognized
-
-
 class RobustRisk:
     """What a risk stands for. Its loss is recognised again only when a parameter changes."""
 
@@ -66,7 +56,9 @@ class RobustRisk:
     def _forget(self) -> None:
         self._samples: Samples | None = None
         self._groups: list[tuple[list[Label], Group]] = []
-        self._last: dict[bool, _Read] = {}  # by whether the radius is 0
+        # Both are kept by whether the radius is 0, with the parameters' values that they are for.
+        self._last: dict[bool, tuple[list[bytes], Recognized]] = {}
+        self._matches: dict[bool, tuple[list[bytes], Match]] = {}
 
     def __getstate__(self) -> dict[str, Any]:
         return {name: value for name, value in vars(self).items() if not name.startswith("_")}
@@ -79,6 +71,7 @@ class RobustRisk:
         """The same risk with another centre and radius."""
         robust_risk = copy.copy(self)
         robust_risk.ball = self.ball._around(samples, radius)
+        robust_risk._parsed, robust_risk._matches = self._parsed, self._matches
         return robust_risk
 
     @property
@@ -109,14 +102,11 @@ class RobustRisk:
         radius = self.ball.radius if radius is None else radius
         if self._samples is not self.ball._samples:
             self._samples, self._groups = self.ball._samples, self._split_by_label()
-        values = [_value_as_bytes(each) for each in self.parameters]
-        last = self._last.get(radius == 0)
-        if last is None or last.values != values or last.samples is not self._samples:
-            # A loss in numpy was tried out on the old samples, and keeps some.
-            reusable = last.match if last and last.values == values and self._parsed else None
-            match, recognized = self._read(self._transport(radius), reusable)
-            last = self._last[radius == 0] = _Read(values, self._samples, match, recognized)
-        return last.recognized.at_radius(radius)
+            self._last = {}
+        values, is_still = [_value_as_bytes(each) for each in self.parameters], radius == 0
+        if self._last.get(is_still, (None,))[0] != values:
+            self._last[is_still] = values, self._read(self._transport(radius), values)
+        return self._last[is_still][1].at_radius(radius)
 
     def _transport(self, radius: float) -> Transport:
         transport = self.ball._transport
@@ -134,11 +124,14 @@ class RobustRisk:
             return [([None], whole(samples, uses_labels))]
         return [([y, -y] if flips else [y], group) for y, group in classes]
 
-    def _read(self, transport: Transport, match: Match | None) -> tuple[Match, Recognized]:
+    def _read(self, transport: Transport, values: list[bytes]) -> Recognized:
         parsed = self._parsed
         labels = {_bytes(y): y for sides, _ in self._groups for y in sides}
-        if match is None or not labels.keys() <= match.cases.keys():
+        before, match = self._matches.get(transport.radius == 0, (None, None))
+        # A loss in numpy keeps some of the samples that it was tried out on.
+        if not (parsed and match and before == values and labels.keys() <= match.cases.keys()):
             match = self._match(labels, transport)
+            self._matches[transport.radius == 0] = values, match
         flip = partial(replace, flip_cost=self.ball.flip_cost, flipped=True)
         groups = []
         for sides, group in self._groups:
@@ -151,7 +144,7 @@ class RobustRisk:
         # An exact structure is convex in v by its form, even where cvxpy's rules fall short.
         is_evident = bool(family.recognize and family.is_convex and decisions.is_affine)
         check = cache(partial(self._check_convex, [] if is_evident else list(labels.values())))
-        return match, Recognized(family, model, family.condense(model), match.obstacle, check)
+        return Recognized(family, model, family.condense(model), match.obstacle, check)
 
     def _match(self, labels: dict[bytes, Label], transport: Transport) -> Match:
         parsed, data = self._parsed, self._groups[0][1].data
