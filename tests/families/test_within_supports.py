@@ -48,7 +48,7 @@ RISKS = {
     "family, support, p, norm",
     [
         ("pieces", "polytope", 2, 2),
-        ("pieces", "polytope", 1, 2),
+        ("pieces", "polytope", 1, np.inf),
         ("pieces", "wedge", 1, 2),
         ("pieces", "box", 3, 1),
         ("pieces", "ellipsoid", np.inf, 1),

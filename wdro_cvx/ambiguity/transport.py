@@ -12,6 +12,7 @@ from wdro_cvx.ambiguity.supports.box import BoxRegion
 from wdro_cvx.ambiguity.supports.ellipsoid import EllipsoidRegion
 from wdro_cvx.ambiguity.supports.region import DUAL_NORM, Inequalities, Region
 
+_ROUNDING = 1e-12  # what passing between steps and shifts may lose, relatively
 _SPREAD_ROWS = 1000  # enough for a typical distance
 
 
@@ -46,6 +47,13 @@ class Transport:
     def budget(self) -> float:
         """ρᵖ, the most that moves may cost on average."""
         return 0.0 if self.p == np.inf else self.radius**self.p
+
+    @property
+    def reach(self) -> float:
+        """The longest shift. Rounding must not drop a discrete point that lies at the radius."""
+        if self.p < np.inf:
+            return np.inf
+        return self.radius * (1 + _ROUNDING) if self.is_discrete else self.radius
 
     @property
     def matrix(self) -> Array:
@@ -107,7 +115,7 @@ class Transport:
     @property
     def is_separable(self) -> bool:
         """Whether disjoint sets of coordinates move independently of each other."""
-        return self.p == self.norm and self.scale.ndim == 1 and self.coupled is None
+        return self.p == self.norm and self.scale.ndim == 1 and bool(self.box or not self.region)
 
     def on(self, columns: Array) -> Transport:
         """The same transport for some of the coordinates, if it is separable."""
@@ -130,6 +138,14 @@ class Transport:
             return product(steps, ratio(self.movable, self.scale))
         return steps @ self._inverse.T
 
+    def allows(self, steps: Array) -> Array:
+        """Whether some shift takes each step."""
+        if self.scale.ndim == 1:
+            return np.asarray(~steps[..., ~self.movable].any(axis=-1))
+        terms = np.abs(steps) @ np.abs(self._inverse.T).sum(axis=1, keepdims=True)
+        allowed = _ROUNDING * terms * lengths(self.scale, 1)
+        return np.asarray((np.abs(steps - self.step(self.shift(steps))) <= allowed).all(axis=-1))
+
     def pull(self, slopes: Array) -> Array:
         """Pull a gradient in ξ back to a gradient in the shift: scaleᵀ·slope."""
         return slopes * self.scale if self.scale.ndim == 1 else slopes @ self.scale
@@ -139,8 +155,8 @@ class Transport:
         moved = data.copy()
         points = moved[:, : self.size]
         points += self.step(shifts)
-        if clipped and self.region and self.region.box:
-            np.clip(points, *self.region.hull, out=points)  # rounding only
+        if clipped and self.region:
+            points[:] = self.region.snap(points)  # rounding only
         return moved
 
     def length(self, shifts: Array) -> Array:
@@ -200,18 +216,30 @@ class Transport:
         shifts = self.within_support(data, shifts)
         if self.p == np.inf:
             length = self.length(shifts)
-            shifts = shifts * np.where(length > self.radius, ratio(self.radius, length), 1)[:, None]
+            shares = 0.0 if self.is_discrete else ratio(self.radius, length)
+            shifts = shifts * np.where(length > self.reach, shares, 1)[:, None]
         return shifts
 
     def within_support(self, data: Array, shifts: Array) -> Array:
         if self.box:
             down, up = self.rooms(data)
-            return np.clip(shifts, -down, up)
+            shifts = np.clip(shifts, -down, up)
+            return self.whole(shifts) if self.is_discrete else shifts
+        if self.region and self.is_discrete:
+            points = data[:, : self.size]
+            steps = self.region.snap(points + self.step(shifts)) - self.region.snap(points)
+            return self.shift(steps) * self.allows(steps)[:, None]
         if self.coupled:
             return (
                 shifts * self.coupled.pull_inside(data[:, : self.size], self.step(shifts))[:, None]
             )
         return shifts
+
+    def whole(self, shifts: Array) -> Array:
+        """The shifts, cut back to whole steps in the integer columns of a box."""
+        assert self.box is not None
+        steps = np.trunc(self.step(shifts) * (1 + _ROUNDING))
+        return np.where(self.box.integer, self.shift(steps), shifts)
 
     def clearance(self, data: Array) -> Array:
         """For each row, a length within which every shift stays in the support."""

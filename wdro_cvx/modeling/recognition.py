@@ -105,7 +105,7 @@ def first_match(
     """
     graphs = [each.graph for each in evaluators.values() if isinstance(each, GraphLoss)]
     polynomials, obstacle = [expand(graph) for graph in graphs], None
-    for family in families:
+    for family in (each for each in families if each.applies(transport)):
         structures: list[Any] = [None] * len(evaluators)
         if family.recognize:
             structures = [family.recognize(p, graphs[0].columns, transport) for p in polynomials]

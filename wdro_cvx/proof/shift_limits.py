@@ -18,11 +18,16 @@ from wdro_cvx._backend.program import ZERO, Program
 from wdro_cvx.ambiguity.transport import Transport
 
 # Problems handed to the solver at once: enough to hide the cost of a call, and few enough that
-# one hard problem slows few others, and that a deadline is noticed soon.
-BATCH = 128
+# one hard problem slows few others. Large ones go in fewer, so that a batch stays small in memory.
+_BATCH, _BATCH_ENTRIES = 128, 2**17
 # Violations are projected away, the worst first, by this multiple of each: going past the facet
 # ends inside it in a few steps, where a plain projection only converges to it.
 _OVERSHOOT, _MAX_PROJECTIONS = 1.5, 200
+
+
+def batch_size(entries: int) -> int:
+    """For problems whose matrices have so many entries each."""
+    return min(_BATCH, _BATCH_ENTRIES // (entries + 1) + 1)
 
 
 @dataclass(frozen=True, eq=False)

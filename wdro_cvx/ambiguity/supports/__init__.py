@@ -8,11 +8,21 @@ from wdro_cvx._backend.numerics import Array, blocks
 from wdro_cvx.ambiguity.inputs import Names, locate
 from wdro_cvx.ambiguity.supports.box import Box
 from wdro_cvx.ambiguity.supports.ellipsoid import Ellipsoid
+from wdro_cvx.ambiguity.supports.points import Points
 from wdro_cvx.ambiguity.supports.polytope import Polytope
 from wdro_cvx.ambiguity.supports.region import Region, Support
 from wdro_cvx.errors import InvalidInputError
 
-__all__ = ["Box", "Ellipsoid", "Polytope", "Region", "Support", "check_inside", "read_region"]
+__all__ = [
+    "Box",
+    "Ellipsoid",
+    "Points",
+    "Polytope",
+    "Region",
+    "Support",
+    "check_inside",
+    "read_region",
+]
 
 
 def read_region(support: Any, shape: tuple[int, ...], columns: Names) -> Region | None:
@@ -21,7 +31,7 @@ def read_region(support: Any, shape: tuple[int, ...], columns: Names) -> Region 
         return None
     if not isinstance(support, Support):
         raise InvalidInputError(
-            f"support must be a wd.Box, wd.Polytope or wd.Ellipsoid, not {support!r}."
+            f"support must be a wd.Box, wd.Polytope, wd.Ellipsoid or wd.Points, not {support!r}."
         )
     return support._region(shape, columns)
 

@@ -20,43 +20,78 @@ class Box(Support):
     """The support {ζ : lower ≤ ζ ≤ upper}.
 
     Each side is a number or a vector. ``None`` or an infinite entry leaves it open.
+
+    :param integer: ``True``, or a mask of columns, keeps those columns whole numbers.
     """
 
-    def __init__(self, lower: Any = None, upper: Any = None) -> None:
+    def __init__(self, lower: Any = None, upper: Any = None, *, integer: Any = False) -> None:
         self.lower = read_array(-np.inf if lower is None else lower, "lower", infinite=True)
         self.upper = read_array(np.inf if upper is None else upper, "upper", infinite=True)
-        self._names = row_names(lower), row_names(upper)
-        if all(names is None for names in self._names) and self.lower.ndim < 2 > self.upper.ndim:
-            self._region((max(self.lower.size, self.upper.size),), None)
+        self.integer = _read_mask(integer)
+        self._names = row_names(lower), row_names(upper), row_names(integer)
+        given = self.lower, self.upper, self.integer
+        if all(names is None for names in self._names) and all(x.ndim < 2 for x in given):
+            self._region((max(each.size for each in given),), None)
 
     def _region(self, shape: tuple[int, ...], columns: Names) -> BoxRegion | None:
         lower = per_coordinate(self.lower, self._names[0], "lower", shape, columns)
         upper = per_coordinate(self.upper, self._names[1], "upper", shape, columns)
-        for j in np.flatnonzero(lower > upper):
+        integer = per_coordinate(self.integer, self._names[2], "integer", shape, columns)
+        region = BoxRegion(
+            np.where(integer, np.ceil(lower) + 0.0, lower),
+            np.where(integer, np.floor(upper), upper),
+            integer,
+        )
+        for j in np.flatnonzero(region.lower > region.upper):
+            sides = f"lower ({lower[j]:g})", f"upper ({upper[j]:g})"
+            fault = "{} is above {}" if lower[j] > upper[j] else "no integer lies between {} and {}"
             raise InvalidInputError(
-                f"The Box is empty: lower ({lower[j]:g}) is above upper "
-                f"({upper[j]:g}) in column {columns[j % len(columns)] if columns else int(j)!r}."
+                f"The Box is empty: {fault.format(*sides)} in column "
+                f"{columns[j % len(columns)] if columns else int(j)!r}."
             )
-        is_limited = (lower > -np.inf).any() or (upper < np.inf).any()
-        return BoxRegion(lower, upper) if is_limited else None
+        return region if (integer | (lower > -np.inf) | (upper < np.inf)).any() else None
 
     def __repr__(self) -> str:
-        return f"Box(lower={self.lower}, upper={self.upper})"
+        integer = f", integer={self.integer}" if self.integer.any() else ""
+        return f"Box(lower={self.lower}, upper={self.upper}{integer})"
+
+
+def _read_mask(value: Any) -> Array:
+    """Numbers are refused, since [0, 1] could be a mask or a list of columns."""
+    mask = np.array(value, dtype=object)
+    if not all(isinstance(each, bool | np.bool_) for each in mask.flat):
+        raise InvalidInputError(
+            f"integer must be True, False, or one of them for each column, not {value!r}."
+        )
+    mask = mask.astype(bool)
+    mask.flags.writeable = False
+    return mask
 
 
 @dataclass(frozen=True, eq=False)
 class BoxRegion(Region):
-    """{ζ : lower ≤ ζ ≤ upper}; a side may be infinite."""
+    """{ζ : lower ≤ ζ ≤ upper, whole where ``integer``}. A side may be infinite.
+
+    The sides of an integer column are whole, so the continuous box is the convex hull.
+    """
 
     lower: Array
     upper: Array
+    integer: Array
+
+    def snap(self, points: Array) -> Array:
+        points = (
+            np.where(self.integer, points.round() + 0.0, points) if self.is_discrete else points
+        )
+        return np.clip(points, self.lower, self.upper)
 
     def contains(self, points: Array) -> Array:
-        return np.asarray(((points >= self.lower) & (points <= self.upper)).all(axis=1))
+        return np.asarray((self.snap(points) == points).all(axis=1))
 
     def violation(self, point: Array) -> tuple[int, str]:
-        j = int(((point < self.lower) | (point > self.upper)).argmax())
-        return j, f"{point[j]} is not in [{self.lower[j]:g}, {self.upper[j]:g}]"
+        j = int((self.snap(point) != point).argmax())
+        kind = "a whole number " if self.integer[j] else ""
+        return j, f"{point[j]} is not {kind}in [{self.lower[j]:g}, {self.upper[j]:g}]"
 
     def maximise(self, slopes: Array) -> tuple[Array, Array]:
         corners = np.where(slopes > 0, self.upper, self.lower)
@@ -66,7 +101,7 @@ class BoxRegion(Region):
         return bounds, np.where(np.isinf(bounds)[:, None], rays, corners)
 
     def multipliers(self, program: Program, points: Array) -> SupportMultipliers:
-        return self.inequalities.multipliers(program, points)
+        return self._facets.multipliers(program, points)
 
     @property
     def hull(self) -> tuple[Array, Array]:
@@ -77,10 +112,18 @@ class BoxRegion(Region):
         return self
 
     @cached_property
-    def inequalities(self) -> PolytopeRegion:
+    def is_discrete(self) -> bool:
+        return bool(self.integer.any())
+
+    @property
+    def inequalities(self) -> PolytopeRegion | None:
+        return None if self.is_discrete else self._facets
+
+    @cached_property
+    def _facets(self) -> PolytopeRegion:
         axes = np.eye(len(self.lower))
         normals, levels = np.vstack([axes, -axes]), np.concatenate([self.upper, -self.lower])
         return PolytopeRegion(normals[np.isfinite(levels)], levels[np.isfinite(levels)])
 
     def on(self, columns: Array) -> BoxRegion:
-        return BoxRegion(self.lower[columns], self.upper[columns])
+        return BoxRegion(self.lower[columns], self.upper[columns], self.integer[columns])

@@ -71,6 +71,10 @@ class Region(ABC):
     def support_function(self, slope: Array) -> float:
         return float(self.maximise(slope[None])[0][0])
 
+    def snap(self, points: Array) -> Array:
+        """The nearest points of the set, where a test of membership allows for no rounding."""
+        return points
+
     # Structure that a family can use, where the set has it.
 
     @property
@@ -79,8 +83,13 @@ class Region(ABC):
         return False
 
     @property
+    def points(self) -> Array | None:
+        """The set, if it is a list of points."""
+        return None
+
+    @property
     def box(self) -> BoxRegion | None:
-        """The set, if it limits each coordinate on its own."""
+        """The set, if it limits each coordinate on its own. It may still be discrete."""
         return None
 
     @property

@@ -31,7 +31,7 @@ def to_facet(transport: Transport, union: Union, facets: Array, data: Array) -> 
 
 
 def to_polytope(
-    transport: Transport, union: Union, facets: Array, data: Array
+    transport: Transport, union: Union, facets: Array, data: Array, deadline: float
 ) -> tuple[Array, Array]:
     """For each row and its facets, a lower bound on the distance, and a shift that nears it."""
     slopes = union.slopes[facets]
@@ -46,10 +46,14 @@ def to_polytope(
     support = ShiftLimits.of(transport, data)
 
     # One row with no way in would make the whole batch infeasible, so those are found first.
-    least, shifts, violations = _solve(transport, polytope, support, units, is_elastic=True)
+    least, shifts, violations = _solve(
+        transport, polytope, support, units, deadline, is_elastic=True
+    )
     if len(rows := np.flatnonzero(violations <= 10 * _RESIDUAL)):
         polytope, support = polytope.take(rows), support.take(rows)
-        least[rows], found, _ = _solve(transport, polytope, support, units[rows], is_elastic=False)
+        least[rows], found, _ = _solve(
+            transport, polytope, support, units[rows], deadline, is_elastic=False
+        )
         shifts[rows] = corrected(found, polytope, support)
     return least, shifts
 
@@ -59,6 +63,7 @@ def _solve(
     polytope: ShiftLimits,
     support: ShiftLimits,
     units: Array,
+    deadline: float,
     *,
     is_elastic: bool,
 ) -> tuple[Array, Array, Array]:
@@ -76,7 +81,7 @@ def _solve(
         (polytope, polytope.impose(program, shifts, units, objective if is_elastic else None)),
         (support, support.impose(program, shifts, units)),
     ]
-    answer = minimise(program, objective)
+    answer = minimise(program, objective, deadline)
     multipliers = [(limits, read(answer)) for limits, read in readers]
     gain = -sum((y * limits.offsets).sum(axis=1) for limits, y in multipliers)
     slope = transport.slope_norm(np.add(*(limits.slopes(y) for limits, y in multipliers)))

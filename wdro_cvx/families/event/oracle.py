@@ -7,25 +7,34 @@ At distance d from the event, a row has the inner maximum max(1 − λdᵖ, 0) (
 from __future__ import annotations
 
 from dataclasses import replace
+from functools import cached_property
 
 import numpy as np
 
 from wdro_cvx._backend.numerics import Array, blocks, product, ratio
 from wdro_cvx.ambiguity.transport import Transport
+from wdro_cvx.families.event.discrete import HalfSpacesOracle
 from wdro_cvx.families.event.distances import to_facet, to_polytope
 from wdro_cvx.families.event.structure import ROUNDING, Union
+from wdro_cvx.families.finite.oracle.points import worst_case_on_points
+from wdro_cvx.families.finite.structure import listing_obstacle
 from wdro_cvx.proof.bounds import RiskBounds, SearchOptions
 from wdro_cvx.proof.model import Case, Model
 from wdro_cvx.proof.oracle import InnerMaxima
 from wdro_cvx.proof.search import by_oracle
-from wdro_cvx.proof.shift_limits import BATCH
+from wdro_cvx.proof.shift_limits import ShiftLimits, batch_size
 
 _ROUNDED_UP = 1 + 1e-10  # a length within this factor of a distance, or of the radius, equals it
 
 
 def worst_probability(model: Model, v: Array, options: SearchOptions) -> RiskBounds:
     """The dual bound can pass 1 by its tolerance, or far at a deadline; a probability cannot."""
-    bounds = by_oracle(EventOracle, takes_options=True)(model, v, options)
+    transport = model.transport
+    if transport.is_discrete and not listing_obstacle(None, transport):
+        bounds = worst_case_on_points(model, v, options)
+    else:
+        oracle = HalfSpacesOracle if transport.is_discrete else EventOracle
+        bounds = by_oracle(oracle, takes_options=True)(model, v, options)
     lower = bounds.lower if bounds.lower == -np.inf else float(np.clip(bounds.lower, 0, 1))
     return replace(bounds, lower=lower, upper=float(np.clip(bounds.upper, 0, 1)))
 
@@ -65,6 +74,12 @@ class EventOracle:
                 )
         self._to_others[self._lengths <= self._to_others * _ROUNDED_UP] = np.inf
         self.slope_norm = self._first_guess()
+
+    @cached_property
+    def _batch(self) -> int:
+        facets = np.diff(self._union.starts, append=len(self._union.offsets)).max()
+        support = ShiftLimits.of(self._transport, self._data[:1]).matrix
+        return batch_size(facets * self._transport.rank + support.size)
 
     def _facet_distances(self, data: Array) -> Array:
         """(rows, facets); at most 0 where the facet holds."""
@@ -122,7 +137,11 @@ class EventOracle:
             if (far := self._lengths[own] > least * _ROUNDED_UP).any():
                 facets = self._union.facets_of(polytopes[far])
                 found, shifts = to_polytope(
-                    self._transport, self._union, facets, self._data[own[far]]
+                    self._transport,
+                    self._union,
+                    facets,
+                    self._data[own[far]],
+                    self._options.deadline,
                 )
                 least[far] = np.fmax(least[far], found)
                 self._keep(own[far], shifts)
@@ -136,9 +155,9 @@ class EventOracle:
         if transport.p < np.inf:
             reach = float(ratio(1.0, multiplier)) ** (1 / transport.p)
         rows = np.flatnonzero(self._is_open(np.arange(len(self._data)), reach))
-        for start in range(0, len(rows), BATCH):
+        for start in range(0, len(rows), self._batch):
             if not self._options.is_late:
-                self._refine(rows[start : start + BATCH], reach)
+                self._refine(rows[start : start + self._batch], reach)
         least, moves = self._least, self._lengths <= reach
         bound = np.where(least <= reach, 1 - product(multiplier, transport.cost_of(least)), 0.0)
         cost = np.where(moves, transport.cost_of(self._lengths), 0.0)

@@ -18,7 +18,7 @@ from wdro_cvx._backend.program import Program
 from wdro_cvx.ambiguity.transport import Transport
 from wdro_cvx.families.piecewise.terms import FreeTerm
 from wdro_cvx.proof.oracle import InnerMaxima
-from wdro_cvx.proof.shift_limits import BATCH, ShiftLimits, corrected
+from wdro_cvx.proof.shift_limits import ShiftLimits, batch_size, corrected
 
 # For p = 1, any excess of ‖g − Gᵀy‖* over λ makes the bound infinite. So the solver is given a λ
 # that is lower by these margins, relative to λ and to ‖g‖*, which its residuals mostly stay within.
@@ -33,13 +33,13 @@ class CoupledTerm(FreeTerm):
         limits = ShiftLimits.of(transport, self._data[:1])
         # Multipliers that bound each piece: those of its steepest ray, and of its latest solve.
         self._known = np.zeros((2, len(gradients), len(limits.matrix)))
-        rays = np.zeros_like(gradients)
+        rays, self._batch = np.zeros_like(gradients), batch_size(limits.matrix.size)
         if transport.p != 1 or transport.is_bounded:
             return np.zeros(len(gradients)), rays
         unit_ball = replace(transport, p=np.inf, radius=1.0)
         sloped = np.flatnonzero(self.slope_norms)
-        for start in range(0, len(sloped), BATCH):
-            pieces = sloped[start : start + BATCH]
+        for start in range(0, len(sloped), self._batch):
+            pieces = sloped[start : start + self._batch]
             cone = replace(limits, offsets=np.zeros((len(pieces), len(limits.matrix))))
             rays[pieces], self._known[0, pieces] = _propose(unit_ball, cone, gradients[pieces], 0.0)
         rates = transport.slope_norm(gradients - limits.slopes(self._known[0]))
@@ -86,10 +86,12 @@ class CoupledTerm(FreeTerm):
             while (
                 may_win := bounds[pending] > net[pending[1]]
             ).any() and not self._options.is_late:
-                k, i = (each[may_win][:BATCH] for each in pending)
-                pending = pending[0][may_win][BATCH:], pending[1][may_win][BATCH:]
+                k, i = (each[may_win][: self._batch] for each in pending)
+                pending = pending[0][may_win][self._batch :], pending[1][may_win][self._batch :]
                 own, gradients = limits.take(i), self._gradients[k]
-                moves, y = _best_moves(transport, own, gradients, multiplier)
+                moves, y = _best_moves(
+                    transport, own, gradients, multiplier, self._options.deadline
+                )
                 y = self._dual_feasible(y, k, own, multiplier)
                 gains = self._conjugate(gradients - own.slopes(y), multiplier)
                 gains += (y * own.offsets).sum(axis=1)
@@ -128,7 +130,7 @@ class CoupledTerm(FreeTerm):
 
 
 def _best_moves(
-    transport: Transport, limits: ShiftLimits, gradients: Array, multiplier: float
+    transport: Transport, limits: ShiftLimits, gradients: Array, multiplier: float, deadline: float
 ) -> tuple[Array, Array]:
     """Each row's shift and multipliers. A free move that stays inside needs no solver."""
     lengths = transport.free_length(transport.slope_norm(gradients), multiplier)
@@ -136,12 +138,18 @@ def _best_moves(
     shifts = np.where(is_finite, lengths, 0)[:, None] * transport.steepest(gradients)
     y = np.zeros(limits.offsets.shape)
     if len(held := np.flatnonzero(~(is_finite & limits.allow(shifts)))):
-        shifts[held], y[held] = _propose(transport, limits.take(held), gradients[held], multiplier)
+        shifts[held], y[held] = _propose(
+            transport, limits.take(held), gradients[held], multiplier, deadline
+        )
     return shifts, y
 
 
 def _propose(
-    transport: Transport, limits: ShiftLimits, gradients: Array, multiplier: float
+    transport: Transport,
+    limits: ShiftLimits,
+    gradients: Array,
+    multiplier: float,
+    deadline: float = np.inf,
 ) -> tuple[Array, Array]:
     """The solver's shifts and multipliers. Each problem is posed in units in which it is near 1."""
     p, count, sizes = transport.p, len(gradients), transport.slope_norm(gradients)
@@ -162,6 +170,6 @@ def _propose(
             costs = program.new(count)
             program.power(costs, Linear.constant(np.ones(count)), lengths, 1 / p)
         objective = Linear.stack([objective, costs * prices])
-    answer = minimise(program, objective)
+    answer = minimise(program, objective, deadline)
     moves = shifts(answer.x).reshape(count, -1) * units[:, None]
     return corrected(moves, limits), read_multipliers(answer) * sizes[:, None]

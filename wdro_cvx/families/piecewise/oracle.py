@@ -27,7 +27,7 @@ class PiecewiseOracle:
     def __init__(
         self, case: Case, v: Array, data: Array, transport: Transport, options: SearchOptions
     ) -> None:
-        kind = CoupledTerm if transport.coupled else BoxTerm if transport.box else FreeTerm
+        kind = self._kind(transport)
         self._rank, self._terms, self._places = transport.rank, [], []
         for term in case.structure.terms:
             moving = term.columns[term.columns < transport.size]
@@ -36,6 +36,10 @@ class PiecewiseOracle:
             self._terms.append(kind(slopes, offsets, term.view(data), own, options))
         self.growth_rate = max(term.growth_rates.max() for term in self._terms)
         self.slope_norm = max(term.slope_norms.max() for term in self._terms)
+
+    @staticmethod
+    def _kind(transport: Transport) -> type[FreeTerm]:
+        return CoupledTerm if transport.coupled else BoxTerm if transport.box else FreeTerm
 
     def maximise(self, multiplier: float) -> InnerMaxima:
         parts = [term.maximise(multiplier) for term in self._terms]

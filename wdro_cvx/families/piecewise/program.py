@@ -183,6 +183,7 @@ def _corners(
 ) -> SampleAverage:
     """p = inf and ℓ∞: each entry goes as far as the radius and the box allow, up or down."""
     size, step = transport.size, transport.radius * transport.scale
+    step = np.where(box.integer, np.floor(transport.reach * transport.scale), step)
     low = np.maximum(data[:, :size] - step, box.lower)
     widths = np.minimum(data[:, :size] + step, box.upper) - low
     rising = program.maximum([Linear.zeros(pieces.count * size), pieces.leading(size)])

@@ -1,0 +1,1 @@
+"""Inner maxima on a discrete support."""
