@@ -26,7 +26,7 @@ def cost_conjugate(
     With no limit on ‖u‖ it is 0 subject to ‖g‖* ≤ λ for p = 1 (Esfahani and Kuhn 2018, theorem
     4.2), ρ‖g‖* for p = inf, and between them (1 − 1/p)·‖g‖*^q / (pλ)^(q − 1), where
     1/p + 1/q = 1 (Kuhn, Esfahani, Nguyen and Shafieezadeh-Abadeh 2019, theorem 8). A limit has a
-    multiplier ν ≥ 0, which is taken off ‖g‖* and adds ν·reach. ``mu`` is shared, or one for each g.
+    multiplier ν ≥ 0, which is taken off ‖g‖* and adds ν·reach. μ is shared, or one for each g.
     """
     count, p, radius = gradients.height // transport.rank, transport.p, transport.radius
     if radius == 0:
