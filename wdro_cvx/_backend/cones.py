@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from dataclasses import dataclass
-from functools import cache
+from functools import cache, lru_cache
 from math import isqrt
 
 import cvxpy as cp
@@ -70,8 +70,14 @@ def square(side: int) -> tuple[Array, Array]:
     return places, 1 / factors[places]
 
 
-def rotation(blocks: Blocks) -> sp.csr_array | None:
+def rotation(blocks: Blocks) -> sp.csc_array | None:
     """The matrix that turns rotated cones into second-order ones, and back; None if it is I."""
+    return _rotation(tuple(blocks))
+
+
+@lru_cache(maxsize=4)  # the rounds of a loop repeat their shapes
+def _rotation(key: tuple[tuple[Cone, int], ...]) -> sp.csc_array | None:
+    blocks = list(key)
     firsts = [np.arange(s.start, s.stop, c.size) for c, s in spans(blocks) if c.kind == "rotated"]
     if not firsts:
         return None
@@ -80,7 +86,7 @@ def rotation(blocks: Blocks) -> sp.csr_array | None:
     diagonal[first], diagonal[first + 1] = np.sqrt(0.5), -np.sqrt(0.5)
     values = np.append(diagonal, np.full(2 * len(first), np.sqrt(0.5)))
     places = np.concatenate([every, first, first + 1]), np.concatenate([every, first + 1, first])
-    return sp.csr_array((values, places))
+    return sp.csc_array((values, places))
 
 
 def in_cone(cone: Cone, rows: cp.Expression) -> cp.Constraint:

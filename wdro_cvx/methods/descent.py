@@ -28,6 +28,7 @@ _ROUGH = 1e-2  # the relative error allowed in a step that is far from the minim
 _NEAR = 1e4  # allowed gaps: a step that promises less needs the solver's full accuracy
 _ARMIJO = 1e-3  # the share of the promised decrease that a step must deliver
 _FIRST_DAMPING, _LEAST_DAMPING, _MOST_DAMPING = 1e-3, 1e-6, 1e6  # after a failed step
+_STRAIGHT, _MAX_REACH = 0.99, 1e3  # a step that delivers this share lets the next go further
 _BACKTRACKS = 40  # enough to come back from outside the loss's domain
 
 
@@ -64,6 +65,7 @@ class Descent:
         self._penalties = np.zeros(len(minorants))
         self.damping, self.unit, self._failures = _FIRST_DAMPING, 0.0, 0
         self.units = [np.ones(each.program.width) for each in minorants]  # of each x, by the solver
+        self._reach = 1.0  # the trust region's factor, which grows while full steps succeed
         self._is_near = False  # the last step promised so little that the solver's error matters
         self.proximal_term = np.inf  # half the squared length of the last master's step
         self.result = Result(cp.USER_LIMIT, form.trivial_bound)
@@ -177,7 +179,7 @@ class Descent:
             return solved, target
         self.damping = max(self.damping, _FIRST_DAMPING)
         for trust_region in _TRUST_REGIONS:
-            solved, target = self._solve(bounding=False, trust_region=trust_region)
+            solved, target = self._solve(bounding=False, trust_region=self._reach * trust_region)
             if solved.status not in _INFEASIBLE:
                 break
         return solved, target
@@ -221,6 +223,8 @@ class Descent:
                 gained >= -1e-3 * self.allowed and promised <= self.allowed
             ):
                 self.move_to(trial)
+                is_straight = share == 1 and gained > _STRAIGHT * promised
+                self._reach = min(4 * self._reach, _MAX_REACH) if is_straight else 1.0
                 self.damping = (
                     self.damping / 10 if share == 1 else min(self.damping * 4, _MOST_DAMPING)
                 )

@@ -85,7 +85,7 @@ def _bound(
         return recognized.bound(options)
     # Stopping at the claim would hide a claim that is too high. ``cross_check`` shows that of a
     # program; without one, a λ that spends the budget does.
-    bounds = recognized.bound(replace(options, enough=claimed + 0.01 * tol * abs(claimed)))
+    bounds = recognized.bound(replace(options, enough=claimed + 0.1 * tol * abs(claimed)))
     is_spent = np.isclose(bounds.spent, recognized.model.transport.budget, rtol=1e-2, atol=0)
     return bounds if is_spent or not recognized.program_obstacle else recognized.bound(options)
 

@@ -13,6 +13,7 @@ import numpy as np
 import qdldl
 import scipy.linalg
 import scipy.sparse as sp
+from scipy.sparse.linalg import lsqr
 
 from wdro_cvx._backend.cones import Blocks, Cone, rows_in, spans
 from wdro_cvx._backend.numerics import Array, ratio
@@ -23,6 +24,7 @@ _STEPS = 10  # Newton's method takes one or two; the rest find entries that must
 _VANISHED = 1e-6  # an entry that one step shrinks by this factor is on its way to 0
 _NOISE = 1e-6  # of the largest entry: smaller ones may be the solver's error alone
 _RIDGE = 1e-13  # keeps dependent equations solvable
+_MANY_EQUATIONS, _ITERATIONS = 500, 50  # from there on, these cost less than a factorisation
 _DENSE_SPEED = 5_000  # multiplications that BLAS does while a sparse factorisation takes a nonzero
 
 
@@ -95,6 +97,10 @@ def _least_norm(matrix: sp.csr_array, wanted: Array) -> Array:
     rows = np.arange(height).repeat(np.diff(matrix.indptr))
     lengths = np.sqrt(np.bincount(rows, matrix.data**2, height))
     matrix.data, wanted = ratio(matrix.data, lengths[rows]), ratio(wanted * (lengths > 0), lengths)
+    if height > _MANY_EQUATIONS:
+        u, stop, *_ = lsqr(matrix, wanted, atol=0, btol=1e-14, iter_lim=_ITERATIONS)
+        if stop in {1, 4}:  # it solved them
+            return u
     solve = _factorised(matrix, rows)
     u = np.zeros(width)
     for _ in range(3):  # iterative refinement

@@ -154,21 +154,7 @@ class _Search:
         """An answer that needs no further attempt, if this is one."""
         x, y, stats = iterate.x, iterate.y, iterate.stats
         if iterate.status in _INFEASIBLE | _UNBOUNDED or x is None:
-            self.verdicts += [iterate] * (iterate.status in _INFEASIBLE | _UNBOUNDED)
-            if iterate.status in _INFEASIBLE and y is not None:
-                if (y := claims.infeasibility_certificate(scaled, y)) is not None:
-                    return Solved(
-                        cp.INFEASIBLE,
-                        np.inf,
-                        y=y * scaling.rows,
-                        units=scaling.columns,
-                        stats=stats,
-                    )
-            elif x is not None and (ray := claims.ray(scaled, x)) is not None:
-                return Solved(
-                    cp.UNBOUNDED, ray=ray * scaling.columns, units=scaling.columns, stats=stats
-                )
-            return None
+            return self._checked_verdict(iterate, scaled, scaling)
         y = np.zeros(len(scaled.b)) if y is None else y
         if not np.isfinite(x.sum() + y.sum()):
             return None
@@ -180,7 +166,7 @@ class _Search:
             return None
         magnitude = max(solved.magnitude, self.precision.magnitude)
         # Where the rows' terms vanish too, only refinements that keep shrinking it show a 0.
-        unit = max(np.abs(solved.y) @ self.form.terms(solved.x), 1e-6 * solved.unit)
+        unit = max(float(np.abs(solved.y) @ self.form.terms(solved.x)), 1e-6 * solved.unit)
         is_zero = abs(solved.value) <= attempt.error <= 1e-3 * gap * unit
         if (
             gap == np.inf
@@ -188,6 +174,24 @@ class _Search:
             or attempt.error <= allowed_gap(solved.value, magnitude, gap) / 4
         ):
             return solved
+        return None
+
+    def _checked_verdict(self, iterate: Iterate, scaled: StandardForm, scaling: Scaling) -> Solved | None:
+        x, y, units = iterate.x, iterate.y, scaling.columns
+        self.verdicts += [iterate] * (iterate.status in _INFEASIBLE | _UNBOUNDED)
+        if iterate.status in _INFEASIBLE and y is not None:
+            if (y := claims.infeasibility_certificate(scaled, y)) is not None:
+                return Solved(cp.INFEASIBLE, np.inf, y=y * scaling.rows, units=units, stats=iterate.stats)
+        elif x is not None and np.isfinite(x).all():
+            if (ray := claims.ray(scaled, x)) is not None:
+                return Solved(cp.UNBOUNDED, ray=ray * units, units=units, stats=iterate.stats)
+            # A far side stops the ray: the solution is about where they meet.
+            cone = replace(scaled, b=np.zeros(len(scaled.b)))
+            speeds = claims.violations(cone, x)
+            stops = (speeds > _USABLE * cone.terms(x)) & (scaled.b != 0)
+            if stops.any():
+                guess = x * units * np.abs(scaled.b[stops] / speeds[stops]).min()
+                self.attempts.append(_Attempt(Solved(cp.UNBOUNDED, y=cone.b, units=units), scaling, guess, np.inf))
         return None
 
     @np.errstate(all="ignore")
@@ -268,5 +272,5 @@ class _Search:
             nearest = _Search(distance, Precision(np.inf, needs_bound=False), True).run([request])
             if nearest.has_point:
                 x = np.append(nearest.x, last.guess[size:])
-                return replace(last.solved, lower=self.lower, x=x, value=self.form.value(x))
+                return replace(last.solved, status=cp.OPTIMAL, lower=self.lower, x=x, value=self.form.value(x))
         return Solved(cp.USER_LIMIT, self.lower, stats=iterate.stats)

@@ -7,7 +7,7 @@ from wdro_cvx.methods.method import Method
 from wdro_cvx.methods.reformulated import Reformulated
 from wdro_cvx.methods.working_set.minorant import RowMinorant
 
-_SMALL_PROGRAM = 30_000  # nonzeros that a conic solver takes faster than the working set would
+_SMALL_PROGRAM = 10_000  # nonzeros that a conic solver takes faster than the working set would
 _CURVE_WEIGHT = 10  # an exponential cone's cost, against a linear row's
 _TALL = 12  # rows for each column, below which most rows would end up in the master anyway
 _MANY_ROWS = 2_000  # below it, a loss with no finite program is reported as cutting planes
