@@ -59,6 +59,10 @@ def assert_in_support(support, points):
     if hasattr(support, "lower"):
         assert (points >= support.lower).all()
         assert (points <= support.upper).all()
+        assert not (points % 1 * support.integer).any()
+    elif hasattr(support, "points"):
+        listed = support.points.reshape(len(support.points), -1)
+        assert (points[:, None] == listed).all(axis=2).any(axis=1).all()
     elif hasattr(support, "A"):
         room = 1e-9 * (np.abs(points) @ np.abs(support.A.T) + np.abs(support.b))
         assert (points @ support.A.T <= support.b + room).all()

@@ -1,7 +1,7 @@
 """Wasserstein distributionally robust optimisation in cvxpy, with certificates."""
 
 from wdro_cvx.ambiguity.ball import WassersteinBall
-from wdro_cvx.ambiguity.supports import Box, Ellipsoid, Polytope
+from wdro_cvx.ambiguity.supports import Box, Ellipsoid, Points, Polytope
 from wdro_cvx.analysis.calibration import calibrate_radius
 from wdro_cvx.analysis.comparison import compare
 from wdro_cvx.analysis.critical import critical_radius
@@ -35,6 +35,7 @@ __all__ = [
     "InfiniteRiskError",
     "InvalidInputError",
     "NotConvexError",
+    "Points",
     "Polytope",
     "Problem",
     "ProgramTooLargeError",

@@ -1,9 +1,10 @@
 """The families of loss. Each folder holds one's structure, program and oracle."""
 
-from wdro_cvx.families import general, link, norm, piecewise, quadratic
+from wdro_cvx.families import finite, general, link, norm, piecewise, quadratic
 
 # The first that fits is used.
 LOSS_FAMILIES = (
+    *finite.FAMILIES,
     piecewise.FAMILY,
     link.FAMILY,
     norm.FAMILY,

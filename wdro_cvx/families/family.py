@@ -29,6 +29,10 @@ def _is_convex_support(transport: Transport) -> bool:
     return not transport.is_discrete
 
 
+def _never(*arguments: Any) -> bool:
+    return False
+
+
 def _unchanged(first: Any, *others: Any) -> Any:
     return first
 
@@ -60,6 +64,8 @@ class Family:
     obstacle: Callable[[Any, Transport], str | None] = _no_obstacle
     #: Why the program's rows cannot all be written as cones.
     program_obstacle: Callable[[Model], str | None] = _no_obstacle
+    #: Whether cutting planes would be faster than the program; a user can still ask for that.
+    prefers_cuts: Callable[[Model], bool] = _never
     #: A smaller model with the same value at every decision.
     condense: Callable[[Model], Model] = _unchanged
     #: What is averaged, if that is not the expression itself.

@@ -67,6 +67,10 @@ def choose(
         return Choice(Conic(), "the problem has no risk", settings)
     for method in (each for each in METHODS if each.name == name):
         return _asked_for(method, form, settings)
+    for epigraph in form.epigraphs:
+        if epigraph.recognized.family.prefers_cuts(epigraph.recognized.condensed):
+            with limited_to(0):  # so that it counts as too large
+                epigraph.reformulated(settings.move_limit)
     obstacles, seconds = {}, max(settings.solver.deadline - time.monotonic(), 1)
     with limited_to(_NONZEROS_A_SECOND * seconds):
         for method in METHODS:
