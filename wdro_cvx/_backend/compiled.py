@@ -13,6 +13,7 @@ from typing import Any
 import cvxpy as cp
 import numpy as np
 import scipy.sparse as sp
+from cvxpy.constraints import Equality, Inequality
 from cvxpy.reductions.solvers.conic_solvers.clarabel_conif import CLARABEL
 from cvxpy.settings import OFFSET, PARAM_PROB
 
@@ -59,12 +60,26 @@ class Compiled:
     def refresh(self) -> None:
         """Read the parameters' current values. cvxpy reuses what it can of its last compilation."""
         problem = self._problem
-        data, self._chain, self._inverse = problem.get_problem_data(
-            _LAYOUT,
-            ignore_dpp=True,
-            canon_backend="SCIPY" if problem._max_ndim() > 2 else None,
-            solver_opts={"use_quad_obj": self._quadratic},
-        )
+        if any(isinstance(each, cp.FiniteSet) for each in problem.constraints):
+            problem = cp.Problem(
+                problem.objective, problem.constraints
+            )  # it would keep the old set
+        try:
+            data, self._chain, self._inverse = problem.get_problem_data(
+                _LAYOUT,
+                ignore_dpp=True,
+                canon_backend="SCIPY" if problem._max_ndim() > 2 else None,
+                solver_opts={"use_quad_obj": self._quadratic},
+            )
+        except cp.SolverError as error:
+            plain = (Equality, Inequality, *_LAYOUT.SUPPORTED_CONSTRAINTS)
+            names = {
+                type(each).__name__ for each in problem.constraints if not isinstance(each, plain)
+            }
+            raise InvalidInputError(
+                f"cvxpy has no conic form for {' or '.join(sorted(names)) or 'this problem'}. "
+                "Write that constraint with other cones."
+            ) from error
         stuffed, matrix, b = data[PARAM_PROB], sp.csc_array(data["A"]), data["b"]
         matrix.eliminate_zeros()
         if np.isnan(b).any() or not np.isfinite(matrix.data.sum() + data["c"].sum()):

@@ -139,7 +139,7 @@ class Cuts(Minorant):
         if point is None:
             return np.inf
         self._last = point
-        if self._centre is None:
+        if self._centre is None or not self._spread.any():
             self._hessian = self._spread = self._first_metric(point)
         else:
             self._learn((point.v - self._centre.v)[1:], (point.cut - self._centre.cut)[1:])
@@ -196,6 +196,9 @@ class Cuts(Minorant):
             for point in points:
                 self._visit(point)
         return self._tangents(centre.distribution, list(points)) if len(points) else []
+
+    def reset_metric(self) -> None:
+        self._spread = np.zeros_like(self._spread)
 
     def forget(self) -> None:
         self._cuts.clear()

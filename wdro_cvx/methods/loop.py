@@ -10,6 +10,7 @@ import numpy as np
 
 from wdro_cvx._backend.cvxpy_internals import Snapshot
 from wdro_cvx._backend.linear import Linear
+from wdro_cvx._backend.numerics import Array
 from wdro_cvx._backend.program import Program
 from wdro_cvx.errors import InfiniteRiskError, SolverFailedError
 from wdro_cvx.methods.conic import checked_ray
@@ -74,14 +75,15 @@ class Loop:
                 restarts += 1
                 self._iterate()
         except Finished as end:
-            if end.solved.status in {cp.UNBOUNDED, cp.UNBOUNDED_INACCURATE}:
+            has_started = bool(self._descent.centre.xs)
+            if has_started and end.solved.status in {cp.UNBOUNDED, cp.UNBOUNDED_INACCURATE}:
                 return self._unbounded()
             if end.solved.status == cp.USER_LIMIT:
                 self.result.status = cp.USER_LIMIT
                 self._conclude()
             else:
                 self.result = Result.of(end.solved)
-                if not self.form.is_convex and self._descent.centre.xs:
+                if not self.form.is_convex and has_started:
                     self.result.proven, self.result.doubt = False, "a loss is not declared convex"
         if any(minorant.can_resume for minorant in self.minorants):  # they rest on programs
             cross_check(self.form, self.result, self._descent.units, self.settings)
@@ -104,24 +106,36 @@ class Loop:
     def _leave_saddles(self) -> None:
         """Descend again from either side of a stationary point, for as long as that gains."""
         descent, rng = self._descent, np.random.default_rng(0)
-        for _ in range(_MAX_ESCAPES):
-            if self.result.status != cp.OPTIMAL:
-                return
-            first = record = descent.best
-            for near in displaced(self.form, first.xs, rng):
-                descent.best, descent.damping = Point(Snapshot([]), []), 1.0
-                if (point := descent.evaluate(descent.first_point(near))).objective < np.inf:
-                    descent.move_to(point)
-                    self._iterate()
-                record = min(record, descent.best, key=lambda each: each.objective)
-                if has_gained := record.objective < first.objective - descent.allowed:
+        best, status = descent.best, self.result.status
+        for _ in range(_MAX_ESCAPES if best.xs else 0):
+            for near in displaced(self.form, best.xs, rng):
+                if self._descend_from(near) < best.objective - descent.allowed:
+                    best, status = descent.best, self.result.status
                     break
-            descent.best = record if has_gained else first
-            descent.move_to(descent.evaluate(descent.best))
-            if self.settings.is_late:
-                self.result.status = cp.USER_LIMIT
-            if not has_gained:
-                return
+            else:
+                break
+        if best.xs:
+            descent.best, self.result.status = (
+                best,
+                cp.USER_LIMIT if self.settings.is_late else status,
+            )
+            descent.move_to(descent.evaluate(best))
+
+    def _descend_from(self, near: list[Array]) -> float:
+        descent = self._descent
+        if self.settings.is_late:
+            return np.inf
+        descent.best, descent.damping, self.result.status = (
+            Point(Snapshot([]), []),
+            1.0,
+            cp.USER_LIMIT,
+        )
+        for minorant in self.minorants:
+            minorant.reset_metric()
+        if (point := descent.evaluate(descent.first_point(near))).objective < np.inf:
+            descent.move_to(point)
+            self._iterate()
+        return descent.best.objective
 
     def _conclude(self) -> bool:
         """Certify the best point. False if its risks turn out higher than the rounds saw."""

@@ -93,5 +93,8 @@ class Minorant(ABC):
         """Whether the last step crossed so few kinks that the nearest ones can be modelled."""
         return True
 
+    def reset_metric(self) -> None:  # noqa: B027
+        """Take the metric afresh from the next point evaluated."""
+
     def sharpen(self) -> None:  # noqa: B027
         """From now on, model the kinks near the centre exactly."""

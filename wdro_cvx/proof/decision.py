@@ -32,9 +32,11 @@ def still_hold(
     ids = {variable.id for variable in variables}
     tied = [each for each in constraints if any(v.id in ids for v in each.variables())]
     with np.errstate(all="ignore"):
-        allowed = [each.residual + FEASIBLE * _terms(each.expr) for each in tied]
+        allowed = [abs(each.residual) + FEASIBLE * _terms(each.expr) for each in tied]
     with assuming(variables, risks):
-        return all(np.all(each.residual <= room) for each, room in zip(tied, allowed, strict=True))
+        return all(
+            np.all(abs(each.residual) <= room) for each, room in zip(tied, allowed, strict=True)
+        )
 
 
 def _terms(expression: cp.Expression) -> Array:

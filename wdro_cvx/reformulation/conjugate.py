@@ -44,5 +44,7 @@ def cost_conjugate(
     if p == 2:
         program.rotated(mu, gain, slope)
     else:
-        program.power(mu.tile(count // mu.height), gain * (p / (p - 1)), slope * p ** (-1 / p), 1 / p)
+        program.power(
+            mu.tile(count // mu.height), gain * (p / (p - 1)), slope * p ** (-1 / p), 1 / p
+        )
     return at_limit + gain * radius

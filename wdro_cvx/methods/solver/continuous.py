@@ -176,12 +176,16 @@ class _Search:
             return solved
         return None
 
-    def _checked_verdict(self, iterate: Iterate, scaled: StandardForm, scaling: Scaling) -> Solved | None:
+    def _checked_verdict(
+        self, iterate: Iterate, scaled: StandardForm, scaling: Scaling
+    ) -> Solved | None:
         x, y, units = iterate.x, iterate.y, scaling.columns
         self.verdicts += [iterate] * (iterate.status in _INFEASIBLE | _UNBOUNDED)
         if iterate.status in _INFEASIBLE and y is not None:
             if (y := claims.infeasibility_certificate(scaled, y)) is not None:
-                return Solved(cp.INFEASIBLE, np.inf, y=y * scaling.rows, units=units, stats=iterate.stats)
+                return Solved(
+                    cp.INFEASIBLE, np.inf, y=y * scaling.rows, units=units, stats=iterate.stats
+                )
         elif x is not None and np.isfinite(x).all():
             if (ray := claims.ray(scaled, x)) is not None:
                 return Solved(cp.UNBOUNDED, ray=ray * units, units=units, stats=iterate.stats)
@@ -191,7 +195,9 @@ class _Search:
             stops = (speeds > _USABLE * cone.terms(x)) & (scaled.b != 0)
             if stops.any():
                 guess = x * units * np.abs(scaled.b[stops] / speeds[stops]).min()
-                self.attempts.append(_Attempt(Solved(cp.UNBOUNDED, y=cone.b, units=units), scaling, guess, np.inf))
+                self.attempts.append(
+                    _Attempt(Solved(cp.UNBOUNDED, y=cone.b, units=units), scaling, guess, np.inf)
+                )
         return None
 
     @np.errstate(all="ignore")
@@ -272,5 +278,7 @@ class _Search:
             nearest = _Search(distance, Precision(np.inf, needs_bound=False), True).run([request])
             if nearest.has_point:
                 x = np.append(nearest.x, last.guess[size:])
-                return replace(last.solved, status=cp.OPTIMAL, lower=self.lower, x=x, value=self.form.value(x))
+                return replace(
+                    last.solved, status=cp.OPTIMAL, lower=self.lower, x=x, value=self.form.value(x)
+                )
         return Solved(cp.USER_LIMIT, self.lower, stats=iterate.stats)

@@ -1,0 +1,77 @@
+"""Integer decisions, against enumeration."""
+
+from itertools import product
+
+import cvxpy as cp
+import numpy as np
+import pytest
+
+import wdro_cvx as wd
+from tests.referees import X
+
+
+@pytest.mark.parametrize("big", [1e3, 1e9, 1e13])
+@pytest.mark.parametrize("is_closed", [False, True])
+def test_nothing_slips_through_a_big_m(big, is_closed):
+    ball, x = (
+        wd.WassersteinBall([[8.0, 1], [10, 2], [12, 3]], 0.5, p=1, norm=1),
+        cp.Variable(2, nonneg=True),
+    )
+    z = cp.Variable(2, boolean=True)
+    opened = 1 - z if is_closed else z
+    cost = 30 * cp.sum(opened) + cp.sum(x) + wd.expectation(10 * cp.sum(cp.pos(ball.xi - x)), ball)
+    problem = wd.Problem(cp.Minimize(cost), [x <= big * opened])
+    assert problem.solve() == pytest.approx(30 + 12 + 20 + 5)
+    assert (problem.status, problem.bounds.proven) == ("optimal", True)
+    assert (*opened.value, x.value[1]) == (1, 0, 0)
+
+
+@pytest.mark.parametrize("method", ["conic", "cutting_plane", "working_set"])
+def test_a_finite_set_counts_as_integer(method):
+    ball, w = wd.WassersteinBall([0.0, 1, 2], 0.1, p=1), cp.Variable()
+    risk = wd.expectation(cp.abs(ball.xi - w), ball)
+    problem = wd.Problem(cp.Minimize(risk), [cp.FiniteSet(w, [-1, 0.25, 3])])
+    assert (problem.solve(method=method), w.value) == pytest.approx((2.75 / 3 + 0.1, 0.25))
+
+
+CONES = {
+    "second-order": lambda xi, x: (cp.abs(xi @ x - 1), 0),
+    "a quadratic objective": lambda xi, x: (
+        cp.abs(xi @ x - 3),
+        cp.quad_form(x - 0.4, np.eye(2) + 1),
+    ),
+    "exponential": lambda xi, x: (cp.abs(xi @ x - 3), cp.log_sum_exp(x - [1, -2]) - cp.sum(x) / 2),
+    "power": lambda xi, x: (cp.abs(xi @ x - 3), cp.pnorm(x - 0.3, np.pi, approx=False)),
+    "semidefinite": lambda xi, x: (cp.sum_squares(cp.multiply(xi, x) - [1, -2]), 0),
+}
+
+
+@pytest.mark.parametrize("cone", CONES)
+def test_integers_with_cones_need_no_other_solver(cone):
+    ball, x = wd.WassersteinBall(X + 0.5, 0.1), cp.Variable(2, integer=True)
+    loss, term = CONES[cone](ball.xi, x)
+    objective = wd.expectation(loss, ball) + term
+    problem = wd.Problem(cp.Minimize(objective), [cp.abs(x) <= 3])
+    value, values = problem.solve(), []
+    assert (problem.status, problem.bounds.proven) == ("optimal", True)
+    for x.value in np.array(list(product(range(-3, 4), repeat=2))):
+        values.append(objective.value)
+    assert value == pytest.approx(min(values))
+
+
+def test_a_named_solver_is_used_and_checked():
+    ball, x = wd.WassersteinBall([0.2, 1.4, 1.7], 0.1), cp.Variable(integer=True)
+    problem = wd.Problem(cp.Minimize(wd.expectation(cp.abs(ball.xi - x), ball)))
+    default = problem.solve(highs_options={"presolve": "off"})
+    assert problem.solve(solver="SCIPY") == pytest.approx(default)
+    assert (problem.solver_stats.solver_name, problem.status) == ("SCIPY", "optimal")
+    with pytest.raises(wd.SolverFailedError, match="takes no integers"):
+        problem.solve(solver="CLARABEL")
+
+
+@pytest.mark.parametrize("room, status", [(0.2, "infeasible"), (0.8, "unbounded")])
+def test_infeasible_or_unbounded_is_settled(room, status):
+    ball, x, z = wd.WassersteinBall([1, 2], 0.1, p=1), cp.Variable(), cp.Variable(integer=True)
+    problem = wd.Problem(cp.Minimize(wd.expectation(x * ball.xi, ball)), [cp.abs(z - 0.5) <= room])
+    problem.solve()
+    assert (problem.status, problem.bounds.proven) == (status, True)
