@@ -28,6 +28,7 @@ class SearchOptions:
     free: float = 1e-10  # a λ this far below its natural size stands for 0
     deadline: float = np.inf  # on time.monotonic()
     memory: Memory = field(default_factory=dict)
+    hint_error: float = np.inf  # relative, if the hint is known to be close
 
     @property
     def is_late(self) -> bool:

@@ -95,7 +95,8 @@ class Bracket:
             magnitude = max(magnitude, _CANCELLED * self.dual.model.typical_loss(self.dual.v))
         slack = _MIXING_SHARE * options.tol * max(abs(lower), _CANCELLED * magnitude)
         doubt = None
-        if best.proven and lower - best.upper > max(_CROSSING * magnitude, slack):
+        rounding = max(_CROSSING * magnitude, slack, self.dual.noise(feasible))
+        if best.proven and lower - best.upper > rounding:
             doubt = f"a distribution in the ball has risk {lower:.9g}, above the dual bound"
         has_met = doubt is None and best.upper - lower <= _NEGLIGIBLE * magnitude
         return RiskBounds(

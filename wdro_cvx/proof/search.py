@@ -29,6 +29,7 @@ _MAX_STEPS = 100  # enough for the bisections among them to reach rounding
 _FIRST_JUMP, _WIDEST_JUMP = 4.0, 4.0**8  # factors on λ − κ, while one side is missing
 _WIDEST_POWER_JUMP = 1e13  # the same near a pole at κ, where the power law holds best
 _OVERSHOOT = 1e-11  # takes an exact step to the far side of the budget, despite rounding
+_HINT_WIDENING, _ROUGH_HINT = 1e3, 1e-2  # a close hint is tried across twice, then given up
 _WIDE = 16.0  # a bracket whose ends differ by this factor is worth bisecting
 _DEEPEST_CUT = 1e-20  # the least factor on the stand-in for λ = 0, if the loss gives no scale
 
@@ -75,6 +76,8 @@ def search(dual: DualFunction, options: SearchOptions) -> Bracket:
     least = growth_rate * (1 + _ABOVE_GROWTH) if growth_rate else options.free * natural
     first = max(options.hint or (natural if p == 1 else growth_rate + natural), least)
     bracket = Bracket(dual, plan := dual.plan(first))
+    is_hinted = first == options.hint and first * budget > options.tol * plan.magnitude
+    error = options.hint_error if is_hinted else np.inf
     for step in range(_MAX_STEPS):
         bracket.add(plan)
         bracket.at_growth_rate = plan.multiplier <= least and plan.cost <= budget
@@ -91,6 +94,11 @@ def search(dual: DualFunction, options: SearchOptions) -> Bracket:
             break
         elif bracket.over and bracket.under:
             plan = dual.plan(_interpolate(dual, bracket.over, bracket.under, step))
+        elif error < _ROUGH_HINT and (p == 1 or step):  # otherwise the power law does better
+            plan = dual.plan(
+                max(plan.multiplier * (1 + error) ** (1 if bracket.over else -1), least)
+            )
+            error *= _HINT_WIDENING
         else:
             plan = dual.plan(max(_extrapolate(dual, plan, step), least))
     if bracket.under is None:
@@ -110,7 +118,7 @@ def _nearer_zero(
     if plan.multiplier * budget <= share / 100:
         return None
     lower = bracket.dual.plan(max(share / (1000 * budget), _DEEPEST_CUT * plan.multiplier))
-    if lower.value - plan.value > 100 * share and lower.magnitude > 0:
+    if lower.value - plan.value > 100 * share + bracket.dual.noise(plan) and lower.magnitude > 0:
         return lower
     bracket.best = min(bracket.best, lower, key=lambda each: each.upper)
     return None

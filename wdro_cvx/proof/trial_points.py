@@ -15,7 +15,7 @@ import numpy as np
 from wdro_cvx._backend.numerics import Array
 from wdro_cvx.ambiguity.transport import Transport
 from wdro_cvx.proof.bounds import RiskBounds
-from wdro_cvx.proof.dual_function import DualFunction, Flow, Option, TransportPlan
+from wdro_cvx.proof.dual_function import DualFunction, Flow, TransportPlan
 
 _ROWS = 12  # of each group: so few that the check costs numpy's overhead and no more
 _FAR = 1e4  # times the radius and the samples' own size: there the loss grows at its growth rate
@@ -28,16 +28,18 @@ def checked(bounds: RiskBounds, dual: DualFunction, plan: TransportPlan) -> Risk
         return bounds
     for option in (option for options in dual.options for option in options):
         flows = [flow for flow in plan.flows if flow.option is option and flow.factor]
-        if flows and (doubt := _refutation(option, flows, plan, dual.v)):
+        if flows and (doubt := _refutation(dual, plan, flows)):
             return replace(bounds, proven=False, doubt=doubt)
     return bounds
 
 
 @np.errstate(all="ignore")
-def _refutation(option: Option, flows: list[Flow], plan: TransportPlan, v: Array) -> str | None:
+def _refutation(dual: DualFunction, plan: TransportPlan, flows: list[Flow]) -> str | None:
+    """The flows are those of one option, one for each branch."""
+    option = flows[0].option
     transport, moves, count = option.transport, flows[-1].moves, len(option.group.data)
     rows = np.array([*range(0, count, -(-count // _ROWS)), moves.bound.argmax()])
-    data, loss = option.group.data[rows], option.case.evaluator.at(v)
+    data, loss = option.group.data[rows], option.case.evaluator.at(dual.v)
     multipliers = np.array([plan.multiplier / flow.factor for flow in flows])
 
     # First: staying put, the oracle's move, and far points, where other pieces may be the largest.
@@ -56,7 +58,8 @@ def _refutation(option: Option, flows: list[Flow], plan: TransportPlan, v: Array
     charges = multipliers[:, None] * np.concatenate([costs, more_costs])  # (branches, points)
     bounds = np.array([flow.moves.bound[rows] for flow in flows])
     excess = values - charges - bounds[:, np.arange(len(values)) % len(rows)]
-    rounding = _ROUNDING * (np.abs(values) + charges + plan.magnitude / flows[-1].factor)
+    shared = (_ROUNDING * plan.magnitude + dual.noise(plan)) / flows[-1].factor
+    rounding = _ROUNDING * (np.abs(values) + charges) + shared
     branches, beaten = np.nonzero(excess > rounding)
     if not len(beaten):
         return None
