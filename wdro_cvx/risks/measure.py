@@ -1,6 +1,7 @@
 """What the package asks of a risk measure."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Callable
 from typing import ClassVar, NamedTuple
 
 from wdro_cvx._backend.numerics import Array
@@ -18,6 +19,22 @@ class Split(NamedTuple):
 
     masses: list[Array]  # each point's mass on each branch
     bound: float  # at least the minimum
+
+
+class Moves(NamedTuple):
+    """Parts of some points' masses, and how much is added to the loss of each."""
+
+    points: Array
+    mass: Array
+    amounts: Array
+
+
+class LineWorstCase(NamedTuple):
+    """The worst case over a Wasserstein ball of the losses themselves, on the real line."""
+
+    value: float
+    slope: float  # of the value in the radius
+    moves: Callable[[], Moves]  # that attain it
 
 
 class RiskMeasure(ABC):
@@ -60,6 +77,14 @@ class RiskMeasure(ABC):
     def value(self, losses: Array, mass: Array) -> float:
         """Under a discrete distribution."""
         return float(self.weights(losses, mass) @ losses)
+
+    def magnitude(self, losses: Array, mass: Array) -> float:
+        """The size of the terms that ``value`` sums, against which to judge a gap."""
+        return float(self.weights(losses, mass) @ abs(losses))
+
+    def on_the_line(self, losses: Array, mass: Array, radius: float, p: float) -> LineWorstCase:
+        """The worst case within ``radius`` of these losses, for a measure with a closed form."""
+        raise NotImplementedError
 
     @abstractmethod
     def influences(self, losses: Array, mass: Array) -> Array:
