@@ -75,5 +75,6 @@ class SpectralRisk(ProjectedRisk):
                 f"samples pass the limit of {_MAX_ENTRIES:,}. Use fewer levels, or a loss that is "
                 "affine in ξ with no support."
             )
-        is_large = levels > 1 and levels**2 * count > _LARGE_PROGRAM
-        return replace(plain, family=replace(plain.family, prefers_cuts=is_large))
+        if levels > 1 and levels**2 * count > _LARGE_PROGRAM:
+            return replace(plain, family=replace(plain.family, prefers_cuts=lambda model: True))
+        return plain
