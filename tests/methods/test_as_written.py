@@ -85,7 +85,7 @@ def test_every_attribute_of_a_variable(name, method):
     assert_as_in_cvxpy(
         x,
         [x == cp.vec(real, order="C")],
-        samples=SQUARE.reshape(1, 4) + [[0], [0.3]],
+        samples=SQUARE.ravel() + np.c_[[0, 0.3]],
         method=method,
     )
 

@@ -265,7 +265,7 @@ class Loop:
                     minorant.sharpen()
             return descent.is_closed()
         if not self.form.is_convex:
-            enough = max(1e-2 * descent.allowed, 1e-2 * descent.negligible)
+            enough = max(descent.allowed / 10, descent.negligible / 100)
             return promised <= enough and descent.best is descent.centre
         if small or not has_moved or promised <= descent.negligible:
             descent.bound()

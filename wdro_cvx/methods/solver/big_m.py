@@ -13,6 +13,7 @@ from dataclasses import replace
 import numpy as np
 
 from wdro_cvx._backend.cones import NONNEGATIVE, rows_in
+from wdro_cvx._backend.linear import Linear
 from wdro_cvx._backend.numerics import Array
 from wdro_cvx._backend.solvers import Request
 from wdro_cvx._backend.standard_form import StandardForm
@@ -20,6 +21,7 @@ from wdro_cvx.errors import SolverFailedError
 from wdro_cvx.methods.solver.continuous import Continuous, Precision
 
 _BIG = 1e4  # times the rest of its row: an integrality tolerance then costs about the whole gap
+_LEEWAY = 1e-4  # above the incumbent, so that the level set has an interior
 _MARGIN = 1e-2  # by which a new M exceeds the least, so that its own bound need not be tight
 
 
@@ -52,28 +54,32 @@ def rounded(form: StandardForm, entries: Array, values: Array) -> Array:
     return np.clip(x, *form.bounds)[form.integers].round()
 
 
+def least(form: StandardForm, incumbent: float, request: Request, function: Linear) -> float:
+    """A proven lower bound on a function, over the relaxation's points that beat the incumbent."""
+    within = replace(form, integers=form.integers[:0], head=None)
+    if incumbent < np.inf:
+        level = incumbent + _LEEWAY * abs(incumbent)
+        within = within.with_rows(-form.objective + level, [(NONNEGATIVE, 1)])
+    costs = function.pull_back(np.ones(1), len(form.c) + 1)
+    with suppress(SolverFailedError):
+        search = replace(within, c=costs[1:], offset=costs[0])
+        solved = Continuous().minimise(search, [request], Precision(_MARGIN, is_whole=False))
+        if solved.has_point:
+            return solved.lower
+    return -np.inf
+
+
 def tightened(
     form: StandardForm, entries: Array, incumbent: float, request: Request
 ) -> StandardForm:
-    within, ends = replace(form, integers=form.integers[:0], head=None), _ends(form)
-    if incumbent < np.inf:
-        level = incumbent + _MARGIN * abs(incumbent)
-        within = within.with_rows(-form.objective + level, [(NONNEGATIVE, 1)])
-    matrix, b, by_row = form.A.copy(), form.b.copy(), form.A.tocsr()
+    matrix, b, ends = form.A.copy(), form.b.copy(), _ends(form)
     for entry in entries:
         if time.monotonic() > request.deadline:
             break
-        row, size, rest = (
-            matrix.indices[entry],
-            matrix.data[entry],
-            by_row[[matrix.indices[entry]]].toarray()[0],
-        )
-        rest[form.columns[entry]] = 0
-        side = b[row] - size * ends[entry]
-        with suppress(SolverFailedError):
-            search = replace(within, c=-rest, offset=side)
-            solved = Continuous().minimise(search, [request], Precision(_MARGIN, is_whole=False))
-            if solved.has_point and 0 < (needed := -solved.lower * (1 + _MARGIN)) < abs(size):
-                matrix.data[entry] = np.copysign(needed, size)
-                b[row] = side + matrix.data[entry] * ends[entry]
+        row, size, end = matrix.indices[entry], matrix.data[entry], ends[entry]
+        slack = form.rows.take(np.array([row]))
+        slack = slack + (Linear.coordinates(form.columns[[entry]] + 1) - end) * size
+        if 0 < (needed := -least(form, incumbent, request, slack) * (1 + _MARGIN)) < abs(size):
+            matrix.data[entry] = np.copysign(needed, size)
+            b[row] = (form.b[row] - size * end) + matrix.data[entry] * end
     return replace(form, A=matrix, b=b)

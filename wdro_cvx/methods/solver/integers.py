@@ -10,6 +10,7 @@ from __future__ import annotations
 import time
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
+from functools import partial
 from typing import Any
 
 import cvxpy as cp
@@ -156,7 +157,7 @@ class _Tree:
 
     def _run(self, node: _Node, relaxed: Solved) -> Iterate:
         if self.outer is None and not self.form.is_linear and self.request.name == cp.HIGHS:
-            self.outer = OuterApproximation(self.scaled)
+            self.outer = self._outer_approximation()
         form = self.scaled
         if self.outer:
             found = [relaxed, *self._fixed.values()]
@@ -171,11 +172,17 @@ class _Tree:
         except UnsuitableSolverError:
             if self.outer or self.form.is_linear:
                 raise
-            self.outer = OuterApproximation(self.scaled)
+            self.outer = self._outer_approximation()
             return self._run(node, relaxed)
         self.stats = iterate.stats
         self.is_interrupted |= iterate.status == cp.USER_LIMIT
         return iterate
+
+    def _outer_approximation(self) -> OuterApproximation:
+        incumbent = self.best.value / self.scaling.unit
+        return OuterApproximation(
+            self.scaled, partial(big_m.least, self.scaled, incumbent, self.continuous)
+        )
 
     def _fix(self, values: Array) -> None:
         """Solve the continuous program at these integers, and keep it if it is the best."""

@@ -7,6 +7,7 @@ first split into one small cone for each entry, which needs far fewer cuts (Viel
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -16,9 +17,11 @@ from wdro_cvx._backend.linear import Linear
 from wdro_cvx._backend.numerics import Array, lengths, ratio
 from wdro_cvx._backend.program import Program
 from wdro_cvx._backend.standard_form import StandardForm
+from wdro_cvx.methods.solver.perspective import Switches
 from wdro_cvx.proof.dual_cones import retract
 
 _FIRST_CUTS = 400  # for each cone block, spread over the ratios at which its entries may end
+_FEW_CONES = 8  # of one size: more are one for each sample, and too many to strengthen
 _MAX_RATIO = 1e5  # a steeper tangent would only upset the solver's tolerances
 _INACTIVE = 1e-9  # of the largest dual
 
@@ -35,8 +38,10 @@ class _Split:
 class OuterApproximation:
     """Of an equilibrated program with a linear objective."""
 
-    def __init__(self, form: StandardForm) -> None:
-        self._form, self._program = form, Program(len(form.c) + 1)
+    def __init__(self, form: StandardForm, least: Callable[[Linear], float]) -> None:
+        """``least`` bounds a map from below, over the points that could still be optimal."""
+        self._form, self._program, self._least = form, Program(len(form.c) + 1), least
+        self._switches = Switches(form)
         self._cones: list[tuple[Cone, slice, Linear, _Split | None]] = []
         for cone, span in spans(form.blocks):
             rows = form.rows.take(np.arange(span.start, span.stop))
@@ -60,15 +65,30 @@ class OuterApproximation:
         parts = self._program.new(len(places) * size, nonneg=True)
         self._program.add(NONNEGATIVE, Linear.stack([factor, other - parts.sum_runs(max(size, 1))]))
         entries = self._program.alias(rows.take(places[:, first:]))
-        split = _Split(
-            entries, self._program.alias(factor).take(np.arange(len(places)).repeat(size)), parts
-        )
+        factors = self._program.alias(factor).take(np.arange(len(places)).repeat(size))
+        if len(places) <= _FEW_CONES:
+            factors = Linear.stack(
+                [
+                    self._factors(
+                        factor.take(np.array([k])), entries.take(k * size + np.arange(size))
+                    )
+                    for k in range(len(places))
+                ]
+            )
+        split = _Split(entries, factors, parts)
         for slope in np.geomspace(
             1, 0.5 / np.sqrt(size or 1), min(_FIRST_CUTS // (parts.height + 1), 5) + 1
         ):
             self._tangents(split, np.full(parts.height, slope))
             self._tangents(split, np.full(parts.height, -slope))
         return split
+
+    def _factors(self, top: Linear, entries: Linear) -> Linear:
+        """One cone's factor for each entry: its product with the entry's switch, if it has one."""
+        if np.count_nonzero(switches := self._switches.of(entries)) < 2:
+            return top.tile(entries.height)
+        ends = max(self._least(top), 0.0), -self._least(-top)
+        return self._switches.products(self._program, top, switches, ends)
 
     def _tangents(self, split: _Split, ratios: Array) -> None:
         """part ≥ q·entry − q²·factor/2, which touches where entry = q·factor."""
