@@ -21,9 +21,11 @@ from wdro_cvx.errors import (
 )
 from wdro_cvx.losses.smooth import SmoothLoss
 from wdro_cvx.modeling.certificate import Certificate, certify
+from wdro_cvx.modeling.deviation import std, variance
 from wdro_cvx.modeling.entropic import entropic_expectation
 from wdro_cvx.modeling.events import probability
 from wdro_cvx.modeling.risks import cvar, expectation
+from wdro_cvx.modeling.spectral import spectral
 from wdro_cvx.problem import Problem
 
 __all__ = [
@@ -54,5 +56,8 @@ __all__ = [
     "expectation",
     "probability",
     "radius_path",
+    "spectral",
+    "std",
     "uniform_radius",
+    "variance",
 ]

@@ -24,6 +24,7 @@ from wdro_cvx.methods.reformulated import Reformulated
 from wdro_cvx.methods.working_set.minorant import RowMinorant
 from wdro_cvx.modeling.robust_risk import Recognized
 from wdro_cvx.proof.bounds import Distribution, SearchOptions
+from wdro_cvx.risks.variance import Variance
 
 
 class CuttingPlane(Method):
@@ -116,14 +117,13 @@ class Cuts(Minorant):
     @np.errstate(all="ignore")
     def _tangents(self, distribution: Distribution, points: list[Array]) -> list[Array]:
         """At each point where the risk under this distribution has one."""
-        cuts, weights = (
-            np.zeros((len(points), self.program.width)),
-            [distribution.mass] * len(points),
-        )
-        if not self._model.measure.is_linear:
-            weights = [
-                self._model.measure.weights(distribution.losses(v), weights[0]) for v in points
-            ]
+        measure, mass = self._model.measure, distribution.mass
+        cuts, weights = np.zeros((len(points), self.program.width)), [mass] * len(points)
+        for k, v in enumerate([] if measure.is_linear else points):
+            losses = distribution.losses(v)
+            weights[k] = measure.weights(losses, mass)
+            if not measure.is_piecewise_linear:  # a variance is not its weighted sum of losses
+                cuts[k, 0] = measure.value(losses, mass) - weights[k] @ losses
         start = 0
         for atoms in distribution.point_masses:
             data = atoms.data()
@@ -160,7 +160,8 @@ class Cuts(Minorant):
         unit = float(mass @ np.abs(losses)) or float(np.sqrt(np.trace(moment))) or 1.0
         diagonal = np.diag(moment)
         diagonal = np.where(diagonal > 0, diagonal, diagonal.max(initial=0) or unit**2)
-        return (moment + 0.1 * np.diag(diagonal)) / unit
+        metric = (moment + 0.1 * np.diag(diagonal)) / unit
+        return metric * unit if isinstance(self._model.measure, Variance) else metric
 
     def _learn(self, step: Array, change: Array) -> None:
         """A BFGS update, damped as by Powell so that a affine move_limit lengthens later steps."""

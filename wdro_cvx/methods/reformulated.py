@@ -12,7 +12,7 @@ from wdro_cvx._backend.program import Program
 from wdro_cvx.ambiguity.transport import Transport
 from wdro_cvx.modeling.robust_risk import Recognized
 from wdro_cvx.reformulation.dual import Reformulation
-from wdro_cvx.reformulation.sample_average import SampleAverage, total_of
+from wdro_cvx.reformulation.sample_average import SampleAverage
 
 _NAMES = {"nonnegative": "linear inequalities", "zero": "equalities"}
 
@@ -42,7 +42,7 @@ class Reformulated:
     def written_out(self) -> tuple[Program, Linear]:
         """The program with every row in it, and the risk's value there."""
         program = self.program.copy()
-        totals = [total_of(program, average) for average in self.averages]
+        totals = [average.total(program) for average in self.averages]
         return program, Linear.total([self.reformulation.head, *totals])
 
     def multiplier(self, x: Array) -> float | None:

@@ -19,6 +19,7 @@ from wdro_cvx.methods.solver.continuous import Precision
 from wdro_cvx.proof.bounds import RiskBounds, SearchOptions
 from wdro_cvx.proof.decision import assuming, still_hold
 
+_HINT_ERROR = 1e-7  # relative, of the λ that a method ends with
 _MANY_ROWS = 50_000  # from here on a pass over the data costs more than a check on a subsample
 _CROSSING = 10  # times tol, by which the bounds may cross before that refutes one of them
 _AGREEMENT = 1e-4  # of a risk's terms, between its program and its oracle on a subsample
@@ -79,7 +80,11 @@ def _bound(
 ) -> RiskBounds:
     recognized, tol = epigraph.recognized, settings.tol
     options = SearchOptions(
-        tol / 2, hint, deadline=settings.solver.deadline, memory=epigraph.memory
+        tol / 2,
+        hint,
+        deadline=settings.solver.deadline,
+        memory=epigraph.memory,
+        hint_error=_HINT_ERROR,
     )
     if recognized.condensed.count < _MANY_ROWS:
         return recognized.bound(options)

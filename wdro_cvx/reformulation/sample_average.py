@@ -33,6 +33,10 @@ class SampleAverage:
     def take(self, rows: Array) -> SampleAverage:
         return replace(self, data=self.data[rows], weights=self.weights[rows])
 
+    def total(self, program: Program) -> Linear:
+        """Its value, with every row written into the program."""
+        return total_of(program, self)
+
     @property
     def nonzeros(self) -> int:
         """About how many its rows would put in a program."""

@@ -6,8 +6,10 @@ from wdro_cvx.methods.loop import minimise
 from wdro_cvx.methods.method import Method
 from wdro_cvx.methods.reformulated import Reformulated
 from wdro_cvx.methods.working_set.minorant import RowMinorant
+from wdro_cvx.reformulation.sorted_average import SortedAverage
 
 _SMALL_PROGRAM = 10_000  # nonzeros that a conic solver takes faster than the working set would
+_SMALL_SORTED = 4_000  # the same for a spectral risk, whose levels all share each row
 _CURVE_WEIGHT = 10  # an exponential cone's cost, against a linear row's
 _TALL = 12  # rows for each column, below which most rows would end up in the master anyway
 _MANY_ROWS = 2_000  # below it, a loss with no finite program is reported as cutting planes
@@ -32,6 +34,10 @@ class WorkingSet(Method):
         has_cones = not any(each.recognized.program_obstacle for each in form.epigraphs)
         if form.is_integer and has_cones and any(rows.convex for rows in averages):
             return "with integers, tangents are quicker than cones"
+        if not form.is_integer and any(
+            isinstance(rows, SortedAverage) and rows.nonzeros > _SMALL_SORTED for rows in averages
+        ):
+            return "few samples are near the quantile of any level"
         work = sum(rows.nonzeros * (_CURVE_WEIGHT if rows.convex else 1) for rows in averages)
         tall = any(len(r.data) > _TALL * (r.data.shape[1] + 1) or r.convex for r in averages)
         large = (work > _SMALL_PROGRAM and tall and not form.is_integer) or work > size_limit()

@@ -16,10 +16,18 @@ from wdro_cvx.methods.reformulated import Reformulated
 from wdro_cvx.methods.working_set.affine_rows import AffineRows
 from wdro_cvx.methods.working_set.link_rows import LinkRows
 from wdro_cvx.methods.working_set.rows import Hessian, Rows
+from wdro_cvx.methods.working_set.sorted_rows import SortedRows
 from wdro_cvx.reformulation.sample_average import SampleAverage
+from wdro_cvx.reformulation.sorted_average import SortedAverage
 
 _SINGLES = 6  # rows kept on their own near the kinks, for each column of the data
 _COARSE = 16  # a coarse_loop sees one row in this many
+
+
+def _rows(average: SampleAverage, singles: int, norm: float) -> Rows:
+    if isinstance(average, SortedAverage):
+        return SortedRows(average, singles)
+    return LinkRows(average, singles, norm) if average.convex else AffineRows(average, singles)
 
 
 class RowMinorant(Minorant):
@@ -34,12 +42,7 @@ class RowMinorant(Minorant):
         widest = max((average.data.shape[1] for average in self._averages), default=0)
         shared = len(self._averages) if widest > 4 else 1  # groups of one wide term share the rows
         self._singles = max(_SINGLES * (widest + 1) // shared, 30)
-        self._rows: list[Rows] = [
-            LinkRows(average, self._singles, norm)
-            if average.convex
-            else AffineRows(average, self._singles)
-            for average in self._averages
-        ]
+        self._rows = [_rows(average, self._singles, norm) for average in self._averages]
         self.is_smooth = any(rows.is_smooth for rows in self._rows)
         self._cuts: deque[Linear] = deque(maxlen=50 + 2 * widest)
         self._x = self._centre = np.empty(0)
