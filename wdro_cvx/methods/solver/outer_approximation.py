@@ -64,18 +64,14 @@ class OuterApproximation:
         other = rows.take(places[:, 1]) if cone.kind == "rotated" else factor * 0.5
         parts = self._program.new(len(places) * size, nonneg=True)
         self._program.add(NONNEGATIVE, Linear.stack([factor, other - parts.sum_runs(max(size, 1))]))
-        entries = self._program.alias(rows.take(places[:, first:]))
-        factors = self._program.alias(factor).take(np.arange(len(places)).repeat(size))
+        entries, owners = rows.take(places[:, first:]), np.arange(len(places)).repeat(size)
+        factors = self._program.alias(factor).take(owners)
         if len(places) <= _FEW_CONES:
+            each = [np.flatnonzero(owners == k) for k in range(len(places))]
             factors = Linear.stack(
-                [
-                    self._factors(
-                        factor.take(np.array([k])), entries.take(k * size + np.arange(size))
-                    )
-                    for k in range(len(places))
-                ]
+                [self._factors(factors.take(own), entries.take(own)) for own in each]
             )
-        split = _Split(entries, factors, parts)
+        split = _Split(self._program.alias(entries), factors, parts)
         for slope in np.geomspace(
             1, 0.5 / np.sqrt(size or 1), min(_FIRST_CUTS // (parts.height + 1), 5) + 1
         ):
@@ -83,10 +79,11 @@ class OuterApproximation:
             self._tangents(split, np.full(parts.height, -slope))
         return split
 
-    def _factors(self, top: Linear, entries: Linear) -> Linear:
+    def _factors(self, tops: Linear, entries: Linear) -> Linear:
         """One cone's factor for each entry: its product with the entry's switch, if it has one."""
         if np.count_nonzero(switches := self._switches.of(entries)) < 2:
-            return top.tile(entries.height)
+            return tops
+        top = tops.take(np.zeros(1, dtype=np.intp))
         ends = max(self._least(top), 0.0), -self._least(-top)
         return self._switches.products(self._program, top, switches, ends)
 
