@@ -2,20 +2,24 @@
 
 from __future__ import annotations
 
+import warnings
 from typing import Any
 
 import cvxpy as cp
 import numpy as np
 
 from wdro_cvx._backend.cvxpy_internals import Atom
-from wdro_cvx.errors import InvalidInputError
-from wdro_cvx.losses.expression import show
+from wdro_cvx._backend.expressions import show, value_of
+from wdro_cvx.errors import AccuracyWarning, InvalidInputError
+from wdro_cvx.modeling.checked import checked_bound
+from wdro_cvx.modeling.entries import part, shape_of, worst_cases
 from wdro_cvx.modeling.robust_risk import RobustRisk
-from wdro_cvx.proof.bounds import SearchOptions
 
 
 class RiskAtom(Atom):
     """A placeholder that :class:`Problem` lowers. Its arguments are the loss's leaves, less ξ."""
+
+    _allow_complex = True  # a real loss may have complex variables
 
     def __init__(self, *leaves_then_risk: Any) -> None:
         *leaves, self.robust_risk = leaves_then_risk
@@ -31,12 +35,14 @@ class RiskAtom(Atom):
     def name(self) -> str:
         return f"{self.robust_risk.name}({show(self.robust_risk.loss)})"
 
-    def shape_from_args(self) -> tuple[()]:
-        return ()
+    def shape_from_args(self) -> tuple[int, ...]:
+        return shape_of(self.robust_risk)
 
     def sign_from_args(self) -> tuple[bool, bool]:
-        loss, plain = self.robust_risk.loss, self.robust_risk.name in {"expectation", "cvar"}
-        return plain and isinstance(loss, cp.Expression) and loss.is_nonneg(), False
+        risk = self.robust_risk
+        loss_is_nonneg = isinstance(risk.loss, cp.Expression) and risk.loss.is_nonneg()
+        # An entropic risk subtracts a penalty.
+        return not risk.is_regularised and risk.measure.is_nonneg(loss_is_nonneg), False
 
     def is_constant(self) -> bool:
         return False
@@ -53,16 +59,25 @@ class RiskAtom(Atom):
     def is_decr(self, idx: int) -> bool:
         return False
 
-    def _value_impl(self) -> float | None:
-        return None if any(leaf.value is None for leaf in self.args) else self.numeric([])
+    def __getitem__(self, key: Any) -> cp.Expression:
+        """Some entries of a risk are the risk of those entries, so the others cost nothing."""
+        return RiskAtom.of(part(self.robust_risk, key)) if self.shape else super().__getitem__(key)
+
+    def _value_impl(self) -> Any:
+        return None if any(value_of(leaf) is None for leaf in self.args) else self.numeric([])
 
     @property
-    def value(self) -> float | None:
+    def value(self) -> Any:
         """The worst case at the variables' current values."""
         return self._value_impl()
 
-    def numeric(self, values: list[Any]) -> float:
-        return np.float64(self.robust_risk.read().bound(SearchOptions()).upper)
+    def numeric(self, values: list[Any]) -> Any:
+        if self.shape:
+            return worst_cases(self.robust_risk).reshape(self.shape)
+        checked = checked_bound(self.robust_risk.read())
+        if checked.warning:
+            warnings.warn(checked.warning, AccuracyWarning, stacklevel=4)
+        return np.float64(checked.value)
 
     def _grad(self, values: list[Any]) -> list[None]:
         return [None] * len(values)
@@ -77,10 +92,15 @@ class RiskAtom(Atom):
         )
 
 
-def as_atom(risk: Any) -> RiskAtom:
+def as_atom(risk: Any, *, any_shape: bool = False) -> RiskAtom:
     if not isinstance(risk, RiskAtom):
         raise InvalidInputError(
-            "risk must be what wd.expectation, wd.cvar, wd.probability or wd.entropic_expectation "
-            f"returned, not {show(risk)}. Pass each risk of a sum on its own, unscaled."
+            "risk must be what a function such as wd.expectation or wd.cvar returned, not "
+            f"{show(risk)}. Pass each risk of a sum on its own, unscaled."
+        )
+    if risk.shape and not any_shape:
+        raise InvalidInputError(
+            f"risk must be a scalar here, but {risk.name()} has shape {risk.shape}. Pass one "
+            "entry, such as risk[0]."
         )
     return risk

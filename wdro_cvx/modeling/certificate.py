@@ -2,21 +2,28 @@
 
 from __future__ import annotations
 
+import time
 import warnings
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import cvxpy as cp
 import numpy as np
 
 from wdro_cvx import plots
-from wdro_cvx._backend.numerics import Array, allowed_gap
+from wdro_cvx._backend.numerics import Array
 from wdro_cvx.ambiguity.inputs import read_number
 from wdro_cvx.ambiguity.samples import Samples
 from wdro_cvx.errors import AccuracyWarning, InfiniteRiskError, UnsupportedLossError
 from wdro_cvx.modeling.atom import as_atom
-from wdro_cvx.modeling.robust_risk import Recognized, RobustRisk
+from wdro_cvx.modeling.checked import check
+from wdro_cvx.modeling.entries import entries
+from wdro_cvx.modeling.robust_risk import RobustRisk
 from wdro_cvx.proof.bounds import Distribution, RiskBounds, SearchOptions
+
+_RADIUS_STEP = 1e-6  # relative, for a difference quotient: kinks are rarely closer than that
+_FINE_TOL = 1e-8  # so that the quotient keeps two digits
+_TINY_RADIUS = 1e-8  # of the samples' spread; it stands for the limit from above at radius 0
 
 
 @dataclass(frozen=True, eq=False)
@@ -42,7 +49,7 @@ class Certificate:
 
     #: The risk under ``worst_case``.
     lower: float
-    #: The dual bound at ``multiplier``.
+    #: The dual bound at ``multiplier``. It is below ``lower`` only if it has been refuted.
     upper: float
     #: True only if every inner maximum behind ``upper`` is global.
     proven: bool
@@ -50,7 +57,7 @@ class Certificate:
     empirical: float
     #: The dual λ of the transport budget; 0 for p = inf, which has none.
     multiplier: float
-    #: d(value)/d(radius).
+    #: d(value)/d(radius); NaN if the time ran out before it was known.
     slope: float
     #: A distribution in the ball whose risk is ``lower``.
     worst_case: WorstCase
@@ -89,91 +96,95 @@ class Certificate:
         return plots.transport(ax, self._samples, moves, columns)
 
 
-def certify(risk: cp.Expression, *, tol: float = 1e-6) -> Certificate:
+def certify(risk: cp.Expression, *, tol: float = 1e-6, time_limit: float | None = None) -> Any:
     """Bound a risk from both sides at the variables' current values, whoever chose them.
 
+    Returns a :class:`Certificate`; for a vector or a matrix, a list of them in row-major order.
+
     :param tol: The relative gap wanted. A wider one comes with a warning.
+    :param time_limit: Seconds after which to stop with the bounds so far.
     """
-    robust_risk, tol = as_atom(risk).robust_risk, read_number(tol, "tol", strict=True)
-    recognized = robust_risk.read()
+    atom, tol = as_atom(risk, any_shape=True), read_number(tol, "tol", strict=True)
+    seconds = np.inf if time_limit is None else read_number(time_limit, "time_limit", infinite=True)
+    options = SearchOptions(tol, loosely=True, deadline=time.monotonic() + seconds)
+    certificates = []
+    for robust_risk in entries(atom.robust_risk):
+        certificate, warning = _certify(robust_risk, replace(options, memory={}))
+        certificates.append(certificate)
+        if warning:
+            warnings.warn(warning, AccuracyWarning, stacklevel=2)
+    return certificates if atom.shape else certificates[0]
+
+
+def _certify(robust_risk: RobustRisk, options: SearchOptions) -> tuple[Certificate, str | None]:
+    recognized, samples = robust_risk.read(), robust_risk.ball._samples
     model, v = recognized.model, recognized.model.decisions.value()
-    bounds = recognized.family.worst_case(model, v, SearchOptions(tol, loosely=True))
-    distribution = bounds.distribution()
-    # The lower bound comes from the loss itself, not from the structure that was recognised.
-    losses = distribution.losses(v)
-    lower = model.measure.value(losses, distribution.mass) - distribution.penalty
-    proven = _check(lower, bounds, tol)
-    multiplier, slope, saturated = _sensitivity(robust_risk, recognized, v, bounds, tol)
-    return Certificate(
-        lower=lower,
-        upper=max(float(bounds.upper), lower),
-        proven=proven,
+    bounds = recognized.family.worst_case(model, v, options)
+    checked = check(model, v, bounds, options.tol)
+    multiplier, slope, saturated = _sensitivity(robust_risk, v, bounds, options)
+    certificate = Certificate(
+        lower=checked.lower,
+        upper=checked.upper,
+        proven=checked.proven,
         empirical=model.empirical(v),
         multiplier=float(bounds.bound_multiplier or multiplier),
         slope=float(slope),
-        worst_case=_gather(distribution, robust_risk.ball._samples),
-        attained=bool(distribution.attained),
+        worst_case=_gather(checked.distribution, samples),
+        attained=bool(checked.distribution.attained),
         saturated=bool(saturated),
         standard_error=bounds.standard_error,
-        _samples=robust_risk.ball._samples,
+        _samples=samples,
     )
-
-
-def _check(lower: float, bounds: RiskBounds, tol: float) -> bool:
-    """Whether the bounds stand as a proof; warns if they are wider than asked or crossed."""
-    gap, allowed = bounds.upper - lower, allowed_gap(lower, bounds.magnitude, tol)
-    if bounds.standard_error is not None:
-        return False
-    if not gap >= -allowed_gap(lower, bounds.magnitude, 1e-7):
-        message = (
-            f"The worst case found ({lower:.9g}) exceeds the dual bound ({bounds.upper:.9g}), so "
-            "the bound is void. If the loss is a SmoothLoss, its curvature is too small."
-        )
-        warnings.warn(message, AccuracyWarning, stacklevel=3)
-        return False
-    if gap > allowed:
-        message = f"The risk is known only to lie in [{lower:.9g}, {bounds.upper:.9g}]."
-        warnings.warn(message, AccuracyWarning, stacklevel=3)
-    return bool(bounds.proven)
+    return certificate, checked.warning
 
 
 def _sensitivity(
-    robust_risk: RobustRisk, recognized: Recognized, v: Array, bounds: RiskBounds, tol: float
+    robust_risk: RobustRisk, v: Array, bounds: RiskBounds, options: SearchOptions
 ) -> tuple[float, float, bool]:
-    """The multiplier, the slope, and whether the ball is saturated."""
+    """The multiplier λ, the slope in the radius, and whether the ball is saturated.
+
+    The slope is λ·p·ρᵖ⁻¹ by the envelope theorem. For p = inf, which has no λ, it is a difference.
+    It is NaN if that needs another search and the time is up.
+    """
     transport, radius = robust_risk.ball._transport, robust_risk.ball.radius
     p = transport.p
     if radius and p < np.inf:
         return bounds.multiplier, bounds.multiplier * p * radius ** (p - 1), bounds.saturated
+    if options.is_late:
+        return (0.0 if p == np.inf else np.nan), np.nan, False
     spread = transport.spread(robust_risk.ball._samples.points) or 1.0
-    goal = SearchOptions(min(tol, 1e-8), prove=False)
+    fine = SearchOptions(min(options.tol, _FINE_TOL), prove=False, deadline=options.deadline)
     if p < np.inf:  # at radius 0, the limits from above
-        tiny = 1e-8 * spread
+        tiny = _TINY_RADIUS * spread
         try:
-            nearby = robust_risk.read(tiny).bound(goal, v)
+            nearby = robust_risk.read(tiny).bound(fine, v)
         except (InfiniteRiskError, UnsupportedLossError):
             return np.inf, np.inf, False
+        if nearby.saturated and nearby.lower > bounds.upper + _FINE_TOL * nearby.magnitude:
+            return np.inf, np.inf, False  # a jump, as of a supremum
         slope = nearby.multiplier * p * tiny ** (p - 1)
         return (slope if p == 1 or slope == 0 else np.inf), slope, False
-    step, here = 1e-6 * (radius or spread), recognized.bound(goal, v).lower
-    slope = max(robust_risk.read(radius + step).bound(goal, v).lower - here, 0) / step
-    return 0.0, slope, recognized.is_saturated(bounds, v)
+    recognized, step = robust_risk.read(), _RADIUS_STEP * (radius or spread)
+    rise = robust_risk.read(radius + step).bound(fine, v).lower - recognized.bound(fine, v).lower
+    if options.is_late:
+        return 0.0, np.nan, False
+    return 0.0, max(rise, 0) / step, recognized.is_saturated(bounds, v)
 
 
 def _gather(distribution: Distribution, samples: Samples) -> WorstCase:
     """One table, in the order of the samples."""
     point_masses, size = distribution.point_masses, samples.points.shape[1]
-    origin = np.concatenate([atoms.origin for atoms in point_masses])
+    origin = np.concatenate([part.origin for part in point_masses])
     order = np.argsort(origin, kind="stable")
     places = np.split(
-        np.argsort(order), np.cumsum([len(atoms.origin) for atoms in point_masses])[:-1]
+        np.argsort(order), np.cumsum([len(part.origin) for part in point_masses])[:-1]
     )
     points, labels = np.empty((len(origin), size)), None
     if samples.labels is not None:
         labels = samples.labels[origin[order]]
-    for atoms, rows in zip(point_masses, places, strict=True):
-        points[rows] = atoms.data()[:, :size]
-        if labels is not None and atoms.flipped:
+    for part, rows in zip(point_masses, places, strict=True):
+        points[rows] = part.data()[:, :size]
+        if labels is not None and part.flipped:
             labels[rows] *= -1
     arrays = points, distribution.mass[order], origin[order], labels
     for array in (each for each in arrays if each is not None):
