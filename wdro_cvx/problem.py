@@ -5,7 +5,7 @@ from __future__ import annotations
 import time
 import warnings
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 import cvxpy as cp
@@ -13,12 +13,13 @@ import numpy as np
 
 from wdro_cvx._backend import cvxpy_internals as internals
 from wdro_cvx.ambiguity.inputs import read_number
+from wdro_cvx.constraints import solving
+from wdro_cvx.constraints.export import ParametricProgram, finite_program
+from wdro_cvx.constraints.generation import Solution
+from wdro_cvx.constraints.limits import Limit
+from wdro_cvx.constraints.lowering import Lowering, risk_atoms
 from wdro_cvx.errors import AccuracyWarning, InvalidInputError, SaturationWarning
-from wdro_cvx.methods import choice
-from wdro_cvx.methods.epigraph import EpigraphForm, Memory, Result, Settings
-from wdro_cvx.methods.explanation import explanation
-from wdro_cvx.methods.export import ParametricProgram, finite_program
-from wdro_cvx.methods.lowering import Lowering, flattened, risk_atoms
+from wdro_cvx.methods.epigraph import EpigraphForm, Memory, Settings
 from wdro_cvx.methods.solver import Solver
 from wdro_cvx.modeling.atom import RiskAtom
 
@@ -102,22 +103,23 @@ class Problem(cp.Problem):
         is_loud = bool(solver_options.pop("solver_verbose", False) or verbose)
         options, deadline = _read_options(solver_options), time.monotonic() + limit
         engine = Solver(_read_solver(solver), options, tol, deadline, is_loud)
-        form, before = self._lowered(), internals.Snapshot.of(self.variables())
+        lowered, before = self._lowering.lowered(method), internals.Snapshot.of(self.variables())
         self._bounds = self._choice = None
         try:
-            chosen, result = choice.solve(form, method, Settings(engine, verbose, self._memory))
+            solution = solving.solve(lowered, method, Settings(engine, verbose, self._memory))
         except BaseException as error:
             before.restore()
             failed = isinstance(error, cp.SolverError)
             internals.record(self, cp.SOLVER_ERROR if failed else None, None, None)
             raise
+        form, chosen = lowered.form, solution.choice
         self._choice = _Run(method, engine.name, chosen.method.name)
-        self._record(form, result)
-        pairs = zip(self._risks(), result.risk_bounds, strict=False)
-        self._robust = {id(risk.robust_risk): outcome.upper for risk, outcome in pairs}
+        self._record(form, solution)
+        pairs = zip(lowered.owners, solution.result.risk_bounds, strict=False)
+        self._robust = {key: bounds.upper for key, bounds in pairs if key}
         if verbose:
             print(f"{chosen.method.name} ({chosen.reason}): {self.status}, {self._bounds}")
-        self._warn(form, result)
+        self._warn(form, solution)
         return self.value
 
     def to_cvxpy(self) -> cp.Problem:
@@ -125,19 +127,9 @@ class Problem(cp.Problem):
 
         It holds the radius and the samples as they are now.
         """
-        parameters = [each for atom in self._risks() for each in atom.robust_risk.parameters]
-        if not parameters:
-            return self._finite_program()
-        frozen, parts = {}, flattened([self.objective, *self.constraints])
-        for atom in (node for node in internals.nodes(*parts) if isinstance(node, RiskAtom)):
-            ball = atom.robust_risk.ball
-            frozen[id(atom)] = RiskAtom.of(atom.robust_risk.around(ball._samples, ball.radius))
-        objective, *constraints = (internals.substitute(part, frozen) for part in parts)
-        return ParametricProgram(Problem(objective, constraints)._finite_program, parameters)
-
-    def _finite_program(self) -> cp.Problem:
-        form = Lowering(self).form()  # with variables of its own for the risks
-        return finite_program(form, maximise=isinstance(self.objective, cp.Maximize))
+        lowering = Lowering(self, is_frozen=True)  # with variables of its own for the risks
+        build = partial(_exported, lowering, isinstance(self.objective, cp.Maximize))
+        return ParametricProgram(build, lowering.parameters) if lowering.parameters else build()
 
     def get_problem_data(self, *args: Any, **kwargs: Any) -> Any:
         """That of :meth:`to_cvxpy`."""
@@ -145,56 +137,65 @@ class Problem(cp.Problem):
 
     def explain(self) -> str:
         """The structure recognised, the reformulation and its size, the method and why."""
-        form, run = self._lowered(), self._choice or _Run("auto", None, "")
-        return explanation(form, choice.choose(form, run.asked, Settings(Solver(run.solver))))
+        run = self._choice or _Run("auto", None, "")
+        lowered = self._lowering.lowered(run.asked)
+        return solving.explain(lowered, run.asked, Settings(Solver(run.solver)))
 
     def _risks(self) -> list[RiskAtom]:
-        return risk_atoms([self.objective, *self.constraints])
+        """With a supremum for each constraint that holds for every draw."""
+        plain = self._lowering.plain
+        return risk_atoms([self.objective, *plain, *(limit.risk for limit in self._limits())])
+
+    def _limits(self) -> list[Limit]:
+        return self._lowering.limits
 
     @cached_property
     def _lowering(self) -> Lowering:
         return Lowering(self)
 
-    def _lowered(self) -> EpigraphForm:
-        return self._lowering.form()
-
-    def _record(self, form: EpigraphForm, result: Result) -> None:
-        value = result.value
+    def _record(self, form: EpigraphForm, solution: Solution) -> None:
+        result, value = solution.result, solution.result.value
         if value is None:
             value = {"infeasible": np.inf, "unbounded": -np.inf}.get(result.status.split("_")[0])
             result.upper = np.inf if value is None or not result.proven else value
             result.lower = result.lower if result.proven else -np.inf
             for variable in form.variables:
                 internals.set_value(variable, None)
-        for constraint, duals in zip(self.constraints, result.duals or form.duals(), strict=False):
-            internals.copy_duals(duals, constraint)
-        proven = (
-            result.proven and form.is_convex and all(each.proven for each in result.risk_bounds)
-        )
+        self._lowering.give_duals(result.duals or form.duals(), solution.duals)
+        proven = result.proven and solution.proven and form.is_convex
+        proven = proven and all(each.proven for each in result.risk_bounds)
         lower, upper = float(result.lower), float(result.upper)
         if isinstance(self.objective, cp.Maximize):
             lower, upper, value = -upper, -lower, None if value is None else -value
         self._bounds = Bounds(lower, upper, bool(proven))
         internals.record(self, result.status, value, result.stats)
 
-    def _warn(self, form: EpigraphForm, result: Result) -> None:
+    def _warn(self, form: EpigraphForm, solution: Solution) -> None:
         assert self._bounds is not None
-        interval = f"[{self._bounds.lower:.9g}, {self._bounds.upper:.9g}]"
+        result, interval = solution.result, f"[{self._bounds.lower:.9g}, {self._bounds.upper:.9g}]"
+        message = None
         if result.doubt:
             message = f"The answer ({result.status}, in {interval}) is not proven: {result.doubt}."
-            warnings.warn(message, AccuracyWarning, stacklevel=3)
         elif result.status == cp.USER_LIMIT:
             message = f"Stopped at a limit, or stalled, with the optimal value in {interval}."
-            warnings.warn(message, AccuracyWarning, stacklevel=3)
         elif result.status == cp.OPTIMAL_INACCURATE:
             message = (
                 f"The optimal value could only be placed in {interval}, which is wider than tol."
             )
-            warnings.warn(message, AccuracyWarning, stacklevel=3)
+        if message:
+            cause = f" A chance constraint is not exact: {solution.obstacle}." * bool(
+                solution.obstacle
+            )
+            warnings.warn(message + cause, AccuracyWarning, stacklevel=3)
         for epigraph, outcome in zip(form.epigraphs, result.risk_bounds, strict=False):
             # With no support, a decision that ignores ξ is no cause for alarm.
             confined = epigraph.recognized.model.transport.region is not None
-            if (confined or outcome.spent) and epigraph.recognized.is_saturated(outcome):
+            is_meant = epigraph.name.startswith("supremum")
+            if (
+                not is_meant
+                and (confined or outcome.spent)
+                and epigraph.recognized.is_saturated(outcome)
+            ):
                 message = (
                     f"The ball of {epigraph.name} is saturated: its worst case is the loss's "
                     "maximum on the support, whatever the samples. See wd.critical_radius."
@@ -236,6 +237,10 @@ class Problem(cp.Problem):
     def __reduce__(self) -> tuple[Any, ...]:
         outcome = self.status, self.value, self._bounds, self._choice
         return _arrived, (self.objective, self.constraints, outcome)
+
+
+def _exported(lowering: Lowering, maximise: bool) -> cp.Problem:
+    return finite_program(lowering.lowered(), maximise=maximise)
 
 
 def _read_solver(solver: Any) -> Any:

@@ -14,7 +14,6 @@ import numpy as np
 from wdro_cvx._backend.numerics import Array
 from wdro_cvx.ambiguity.samples import Samples
 from wdro_cvx.errors import AccuracyWarning, InfiniteRiskError
-from wdro_cvx.families import LOSS_FAMILIES
 from wdro_cvx.modeling.batch import Batch
 from wdro_cvx.modeling.checked import checked_bound
 from wdro_cvx.modeling.robust_risk import RobustRisk
@@ -60,7 +59,7 @@ def is_supremum(robust_risk: RobustRisk) -> bool:
 
 def has_lipschitz_bound(robust_risk: RobustRisk) -> bool:
     """Whether it is the plain worst case of a measure that weights the sorted losses."""
-    is_plain = type(robust_risk) is RobustRisk and robust_risk.families == LOSS_FAMILIES
+    is_plain = not robust_risk.is_regularised and robust_risk.name != "probability"
     return is_plain and robust_risk.measure.is_piecewise_linear
 
 

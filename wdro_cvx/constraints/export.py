@@ -8,11 +8,23 @@ from typing import Any
 
 import cvxpy as cp
 
+from wdro_cvx.constraints.block import MasterRows
+from wdro_cvx.constraints.chance.block import ChanceBlock
+from wdro_cvx.constraints.generation import joined
+from wdro_cvx.constraints.lowering import Lowered
 from wdro_cvx.errors import InvalidInputError, ProgramTooLargeError, UnsupportedLossError
-from wdro_cvx.methods.epigraph import EpigraphForm
 
 
-def finite_program(form: EpigraphForm, *, maximise: bool) -> cp.Problem:
+def finite_program(lowered: Lowered, *, maximise: bool) -> cp.Problem:
+    for block in lowered.blocks:
+        block.complete()
+    parts = [block.rows() for block in lowered.blocks]
+    if not all(part.can_be_exact for part in parts):
+        raise UnsupportedLossError(
+            "A curved constraint for every draw has no exact finite program on an unbounded "
+            "support. Bound the support, or use solve()."
+        )
+    form = joined(lowered.form, parts + [_mixed_integer(block) for block in lowered.chances])
     for epigraph in form.epigraphs:
         if obstacle := epigraph.recognized.program_obstacle:
             raise UnsupportedLossError(
@@ -25,6 +37,18 @@ def finite_program(form: EpigraphForm, *, maximise: bool) -> cp.Problem:
         raise ProgramTooLargeError(f"{error} solve() does not need it.") from None
     objective = cp.Maximize(-form.objective) if maximise else cp.Minimize(form.objective)
     return cp.Problem(objective, form.constraints + added)
+
+
+def _mixed_integer(block: ChanceBlock) -> MasterRows:
+    """The closure of the chance constraints: a sample may lie on the event's boundary."""
+    mixed = block.relaxation(with_binaries=True)
+    obstacles = mixed.obstacles if not len(block.slope_columns) else ["decisions multiply ξ"]
+    for obstacle in obstacles or ["its bound is 0"] * len(mixed.limits):
+        raise UnsupportedLossError(
+            f"The limit on {block.stack.name} has no program to export: {obstacle}. Use solve(), "
+            "or the safe form wd.cvar(margin, ball, level=1 - eps) <= 0."
+        )
+    return MasterRows(mixed.constraints)
 
 
 class _Values:
