@@ -27,10 +27,15 @@ from wdro_cvx.modeling.events import probability
 from wdro_cvx.modeling.risks import cvar, expectation
 <<<<<<< Updated upstream
 from wdro_cvx.modeling.spectral import spectral
+<<<<<<< ours
 =======
 from wdro_cvx.modeling.supremum import supremum
 from wdro_cvx.modeling.value_at_risk import value_at_risk
 >>>>>>> Stashed changes
+=======
+from wdro_cvx.modeling.supremum import supremum
+from wdro_cvx.modeling.value_at_risk import value_at_risk
+>>>>>>> theirs
 from wdro_cvx.problem import Problem
 
 __all__ = [
@@ -64,7 +69,9 @@ __all__ = [
 <<<<<<< Updated upstream
     "spectral",
     "std",
+    "supremum",
     "uniform_radius",
+    "value_at_risk",
     "variance",
 =======
     "supremum",
