@@ -25,17 +25,9 @@ from wdro_cvx.modeling.deviation import std, variance
 from wdro_cvx.modeling.entropic import entropic_expectation
 from wdro_cvx.modeling.events import probability
 from wdro_cvx.modeling.risks import cvar, expectation
-<<<<<<< Updated upstream
 from wdro_cvx.modeling.spectral import spectral
-<<<<<<< ours
-=======
 from wdro_cvx.modeling.supremum import supremum
 from wdro_cvx.modeling.value_at_risk import value_at_risk
->>>>>>> Stashed changes
-=======
-from wdro_cvx.modeling.supremum import supremum
-from wdro_cvx.modeling.value_at_risk import value_at_risk
->>>>>>> theirs
 from wdro_cvx.problem import Problem
 
 __all__ = [
@@ -66,16 +58,10 @@ __all__ = [
     "expectation",
     "probability",
     "radius_path",
-<<<<<<< Updated upstream
     "spectral",
     "std",
     "supremum",
     "uniform_radius",
     "value_at_risk",
     "variance",
-=======
-    "supremum",
-    "uniform_radius",
-    "value_at_risk",
->>>>>>> Stashed changes
 ]
