@@ -68,11 +68,11 @@ def test_quadratic_and_link_losses_have_the_same_properties(family, seed, unit):
 
 
 DEGENERATE = {
-    "normal": lambda rng, size: rng.normal(size=(400, size)),
-    "integers": lambda rng, size: 1.0 * rng.integers(-2, 3, size=(400, size)),
-    "duplicates": lambda rng, size: rng.normal(size=(3, size))[rng.integers(0, 3, 400)],
-    "heavy tails": lambda rng, size: rng.standard_t(1.5, size=(400, size)),
-    "one outlier": lambda rng, size: np.vstack([np.ones((399, size)), np.full((1, size), -50)]),
+    "normal": lambda rng, size: rng.normal(size=(160, size)),
+    "integers": lambda rng, size: 1.0 * rng.integers(-2, 3, size=(160, size)),
+    "duplicates": lambda rng, size: rng.normal(size=(3, size))[rng.integers(0, 3, 160)],
+    "heavy tails": lambda rng, size: rng.standard_t(1.5, size=(160, size)),
+    "one outlier": lambda rng, size: np.vstack([np.ones((159, size)), np.full((1, size), -50)]),
 }
 
 
@@ -114,7 +114,7 @@ def test_a_predicted_start_changes_no_answer(seed):
     st.integers(0, 10**6), st.sampled_from([Logistic(), Huber(0.7), Square(True), Square(False)])
 )
 @settings(max_examples=60)
-def test_the_bowl_lies_between_the_rows_and_their_tangent(seed, curve):
+def test_the_curvature_bound_lies_between_the_rows_and_their_tangent(seed, curve):
     rng = np.random.default_rng(seed)
     table, weights, r = rng.standard_t(2, (40, 3)), rng.random(40) / 20, 10 ** rng.uniform(-3, 0)
     margins = rng.normal(0, 2, 40)

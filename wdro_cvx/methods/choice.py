@@ -51,7 +51,7 @@ def _obstacle(method: Method, form: EpigraphForm, settings: Settings) -> str | N
     try:
         return method.obstacle(form, settings)
     except ProgramTooLargeError:
-        return "the finite program would be too large"
+        return "the finite program would be too large, or slower than cuts"
 
 
 def choose(
@@ -69,8 +69,7 @@ def choose(
         return _asked_for(method, form, settings)
     for epigraph in form.epigraphs:
         if epigraph.recognized.family.prefers_cuts(epigraph.recognized.condensed):
-            with limited_to(0):  # so that it counts as too large
-                epigraph.reformulated(settings.move_limit)
+            epigraph.forgo_program(settings.move_limit)
     obstacles, seconds = {}, max(settings.solver.deadline - time.monotonic(), 1)
     with limited_to(_NONZEROS_A_SECOND * seconds):
         for method in METHODS:

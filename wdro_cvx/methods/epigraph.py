@@ -45,6 +45,9 @@ class Epigraph:
                     self._programs[move_limit] = Reformulated.of(self.recognized, move_limit)
         return self._programs[move_limit]
 
+    def forgo_program(self, move_limit: float) -> None:
+        self._programs[move_limit] = None
+
     @property
     def is_relaxed(self) -> bool:
         """Whether its last program limits the moves, and so may lie below the risk."""
@@ -166,6 +169,7 @@ class Result:
     noise: float = 0.0  # the objective's standard error, if a risk is sampled
     rates: Array | None = None  # of the objective in each risk, by the duals that proved ``lower``
     doubt: str | None = None  # why it is not proven
+    is_feasible: bool = True  # False if the decision may break a constraint on a risk
     is_refuted: bool = False  # the checks contradict the method, so no other method can be trusted
 
     @staticmethod

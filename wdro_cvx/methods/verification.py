@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import time
 from contextlib import suppress
 from dataclasses import replace
 
@@ -21,6 +22,7 @@ from wdro_cvx.proof.decision import assuming, still_hold
 
 _HINT_ERROR = 1e-7  # relative, of the λ that a method ends with
 _MANY_ROWS = 50_000  # from here on a pass over the data costs more than a check on a subsample
+_GRACE = 0.5  # seconds for bounding the last decision's risk, once the time is up
 _CROSSING = 10  # times tol, by which the bounds may cross before that refutes one of them
 _AGREEMENT = 1e-4  # of a risk's terms, between its program and its oracle on a subsample
 _NUDGE = 0.1  # of each decision's unit: far enough to leave a point where the ball has no effect
@@ -52,7 +54,7 @@ def verify(
         set_value(variable, np.array(risk))
     with np.errstate(all="ignore"):
         result.value = float(np.nan_to_num(form.objective.value, nan=np.inf, posinf=np.inf))
-    result.upper = result.value if is_feasible else np.inf
+    result.upper, result.is_feasible = result.value if is_feasible else np.inf, bool(is_feasible)
     if result.value == np.inf:
         return
     # How much the objective would move if every term of every risk changed by its own size.
@@ -82,7 +84,7 @@ def _bound(
     options = SearchOptions(
         tol / 2,
         hint,
-        deadline=settings.solver.deadline,
+        deadline=max(settings.solver.deadline, time.monotonic() + _GRACE),
         memory=epigraph.memory,
         hint_error=_HINT_ERROR,
     )
@@ -156,5 +158,5 @@ def settle(form: EpigraphForm, result: Result, settings: Settings) -> None:
     is_met = result.upper < np.inf and (not form.is_convex or result.gap_is_within(settings.tol))
     if result.status == cp.OPTIMAL and (result.doubt or not is_met):
         result.status = cp.USER_LIMIT if settings.is_late else cp.OPTIMAL_INACCURATE
-    if result.status == cp.USER_LIMIT and result.upper == np.inf:
+    if result.status == cp.USER_LIMIT and not result.is_feasible:
         result.value, result.risk_bounds = None, []
