@@ -24,7 +24,7 @@ from wdro_cvx.ambiguity.transport import Transport
 from wdro_cvx.proof.model import Case, Group, Model
 from wdro_cvx.proof.oracle import InnerMaxima, MakeOracle, Oracle
 
-_NOISE = 1e-13  # a few hundred roundings
+NOISE = 1e-13  # a few hundred roundings
 
 
 @dataclass(frozen=True, eq=False)
@@ -96,7 +96,7 @@ class DualFunction:
         """The rounding in a plan's losses: a move may cancel a term of slope × its length."""
         transport = self.model.transport
         length = plan.cost ** (1 / transport.p) if transport.p < np.inf else transport.radius
-        return _NOISE * self.factors[-1] * self.slope_norm * length
+        return NOISE * self.factors[-1] * self.slope_norm * length
 
     def identity_plan(self, multiplier: float) -> TransportPlan:
         """The plan that moves nothing. It is within any budget, and bounds nothing above."""

@@ -15,7 +15,7 @@ import numpy as np
 from wdro_cvx._backend.numerics import Array
 from wdro_cvx.ambiguity.transport import Transport
 from wdro_cvx.proof.bounds import RiskBounds
-from wdro_cvx.proof.dual_function import DualFunction, Flow, TransportPlan
+from wdro_cvx.proof.dual_function import NOISE, DualFunction, Flow, TransportPlan
 
 _ROWS = 12  # of each group: so few that the check costs numpy's overhead and no more
 _FAR = 1e4  # times the radius and the samples' own size: there the loss grows at its growth rate
@@ -28,13 +28,15 @@ def checked(bounds: RiskBounds, dual: DualFunction, plan: TransportPlan) -> Risk
         return bounds
     for option in (option for options in dual.options for option in options):
         flows = [flow for flow in plan.flows if flow.option is option and flow.factor]
-        if flows and (doubt := _refutation(dual, plan, flows)):
+        if flows and (doubt := _refutation(dual, plan, flows, bounds.magnitude)):
             return replace(bounds, proven=False, doubt=doubt)
     return bounds
 
 
 @np.errstate(all="ignore")
-def _refutation(dual: DualFunction, plan: TransportPlan, flows: list[Flow]) -> str | None:
+def _refutation(
+    dual: DualFunction, plan: TransportPlan, flows: list[Flow], magnitude: float
+) -> str | None:
     """The flows are those of one option, one for each branch."""
     option = flows[0].option
     transport, moves, count = option.transport, flows[-1].moves, len(option.group.data)
@@ -43,23 +45,25 @@ def _refutation(dual: DualFunction, plan: TransportPlan, flows: list[Flow]) -> s
     multipliers = np.array([plan.multiplier / flow.factor for flow in flows])
 
     # First: staying put, the oracle's move, and far points, where other pieces may be the largest.
-    own, far = moves.shifts(rows), _far_length(transport, data)
+    own, size = moves.shifts(rows), _size(transport, data)
+    far = _FAR * size if transport.p < np.inf else transport.radius
     rays = far * _directions(len(rows), transport.rank)
-    points, costs = _allowed(transport, data, np.concatenate([0 * own, own, rays, -rays]))
+    points, shifts = _allowed(transport, data, np.concatenate([0 * own, own, rays, -rays]))
     values, gradients = loss.gradients(points)
     # Then the best move for the loss's tangent at each of those, and a short one along it.
     gradients = transport.pull(np.where(np.isfinite(gradients), gradients, 0.0))
     best = np.minimum(transport.free_length(transport.slope_norm(gradients), multipliers[-1]), far)
     steepest = transport.steepest(gradients)
     along = np.concatenate([steepest * best[:, None], steepest * transport.radius])
-    more, more_costs = _allowed(transport, data, along)
+    more, more_shifts = _allowed(transport, data, along)
     values = np.concatenate([values, loss.values(more)])
 
-    charges = multipliers[:, None] * np.concatenate([costs, more_costs])  # (branches, points)
+    lengths = transport.length(np.concatenate([shifts, more_shifts]))
+    charges = multipliers[:, None] * transport.cost_of(lengths)  # (branches, points)
     bounds = np.array([flow.moves.bound[rows] for flow in flows])
     excess = values - charges - bounds[:, np.arange(len(values)) % len(rows)]
-    shared = (_ROUNDING * plan.magnitude + dual.noise(plan)) / flows[-1].factor
-    rounding = _ROUNDING * (np.abs(values) + charges) + shared
+    rounding = _ROUNDING * (np.abs(values) + charges + magnitude / flows[-1].factor)
+    rounding += NOISE * dual.slope_norm * (size + lengths)
     branches, beaten = np.nonzero(excess > rounding)
     if not len(beaten):
         return None
@@ -74,19 +78,18 @@ def _refutation(dual: DualFunction, plan: TransportPlan, flows: list[Flow]) -> s
 
 
 def _allowed(transport: Transport, data: Array, shifts: Array) -> tuple[Array, Array]:
-    """Points of the support and their costs, for several runs of shifts of the same rows."""
+    """Points of the support and their shifts, for several runs of shifts of the same rows."""
     origins = data[np.arange(len(shifts)) % len(data)]
     shifts = transport.confine(origins, shifts)
     if transport.coupled:  # a cut may overstep a facet by the rounding of the uncut shift
         shifts = transport.confine(origins, shifts)
-    return transport.moved(origins, shifts), transport.cost(shifts)
+    return transport.moved(origins, shifts), shifts
 
 
-def _far_length(transport: Transport, data: Array) -> float:
-    if transport.p == np.inf:
-        return transport.radius
-    size = np.abs(data[:, : transport.size]).max() / (np.abs(transport.scale).max() or 1.0)
-    return _FAR * (transport.radius + size)
+def _size(transport: Transport, data: Array) -> float:
+    """The radius plus the samples' distance from 0, as a length of shift."""
+    largest = np.abs(data[:, : transport.size]).max()
+    return float(transport.radius + largest / (np.abs(transport.scale).max() or 1.0))
 
 
 @cache
