@@ -29,6 +29,16 @@ from wdro_cvx.methods.solver.continuous import Continuous, Precision, Solved, fa
 from wdro_cvx.methods.solver.outer_approximation import OuterApproximation
 
 _MAX_BRANCHINGS = 200  # of our own; past that the tolerances are not the cause
+_LOOSE = 0.03  # the gap of a tree whose cuts are not final
+# With a good incumbent at hand, HiGHS's heuristics and restarts cost a quarter and find nothing.
+_PROVING = {
+    "mip_allow_cut_separation_at_nodes": False,
+    "mip_allow_restart": False,
+    "mip_heuristic_effort": 0.0,
+    "mip_heuristic_run_rens": False,
+    "mip_heuristic_run_rins": False,
+    "mip_pscost_minreliable": 2,
+}
 _OBJECTIVE_SIZE = 100.0  # solvers' tolerances on the objective are absolute, and about 1e-6
 
 
@@ -82,6 +92,7 @@ class _Tree:
     outer: OuterApproximation | None = None
     stats: Any = None
     is_interrupted: bool = False
+    cutoff: float = np.inf  # on the objective, in the last tree
     _fixed: dict[bytes, Solved] = field(default_factory=dict)
     _fed: int = 0  # how many of those have given their cuts
 
@@ -99,14 +110,14 @@ class _Tree:
             iterate = self._run(node, relaxed)
             if iterate.x is None:
                 is_empty = iterate.status == cp.INFEASIBLE
-                is_refuted = is_empty and self._holds_best(node)
-                closed += [node.lower] * (is_refuted or not is_empty)
+                is_refuted = self.cutoff == np.inf and self._holds_best(node)
+                closed.append(self.cutoff if is_empty and not is_refuted else node.lower)
                 continue
             x, known = iterate.x[: len(self.form.c)], len(self._fixed)
             self._fix(x[self.form.integers].round())
             bound = iterate.tree_bound * self.scaling.unit
             if not (self._holds_best(node) and bound > self.best.value + self._allowed):
-                node = replace(node, lower=max(node.lower, bound))
+                node = replace(node, lower=max(node.lower, min(bound, self.cutoff)))
             if self._is_close(node.lower) or iterate.status != cp.OPTIMAL:
                 closed.append(node.lower)
             elif self.outer and len(self._fixed) > known:
@@ -163,12 +174,21 @@ class _Tree:
             found = [relaxed, *self._fixed.values()]
             for solved in (each for each in found[self._fed :] if len(each.y)):
                 self.outer.add_dual(solved.y / self.scaling.rows)
+                if solved.has_point:
+                    self.outer.add_point(solved.x / self.scaling.columns)
             self._fed, form = len(found), self.outer.form
         if node.rows:
             rows = Linear.stack(node.rows)
             form = form.with_rows(rows, [(NONNEGATIVE, rows.height)])
+        request, self.cutoff = self.request, np.inf
+        if self.outer and self.best.has_point:
+            # Any better point is worth its cuts, so only the last tree, which finds none, is whole.
+            self.cutoff, request = self.best.value - self._allowed, replace(request, gap=_LOOSE)
+            if request.name == cp.HIGHS:
+                request = replace(request, options=_PROVING | request.options)
+            form = form.with_rows(-form.objective + self.cutoff / self.scaling.unit, [(NONNEGATIVE, 1)])
         try:
-            iterate = run(form, self.request)
+            iterate = run(form, request)
         except UnsuitableSolverError:
             if self.outer or self.form.is_linear:
                 raise

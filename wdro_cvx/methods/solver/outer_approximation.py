@@ -21,6 +21,8 @@ from wdro_cvx.methods.solver.perspective import Switches
 from wdro_cvx.proof.dual_cones import retract
 
 _FIRST_CUTS = 400  # for each cone block, spread over the ratios at which its entries may end
+_LONG_ROW, _MANY_ROWS = 10, 100  # so many rows of so many entries wait until a point comes near
+_NEAR = 0.1  # of a row's terms
 _FEW_CONES = 8  # of one size: more are one for each sample, and too many to strengthen
 _MAX_RATIO = 1e5  # a steeper tangent would only upset the solver's tolerances
 _INACTIVE = 1e-9  # of the largest dual
@@ -41,11 +43,16 @@ class OuterApproximation:
     def __init__(self, form: StandardForm, least: Callable[[Linear], float]) -> None:
         """``least`` bounds a map from below, over the points that could still be optimal."""
         self._form, self._program, self._least = form, Program(len(form.c) + 1), least
-        self._switches = Switches(form)
+        self._switches, self._waiting = Switches(form), Linear.zeros(0)
         self._cones: list[tuple[Cone, slice, Linear, _Split | None]] = []
         for cone, span in spans(form.blocks):
             rows = form.rows.take(np.arange(span.start, span.stop))
-            if cone.is_linear:
+            if cone == NONNEGATIVE:
+                is_long = np.bincount(rows.rows, minlength=rows.height) > _LONG_ROW
+                is_long &= np.count_nonzero(is_long) > _MANY_ROWS
+                self._waiting = Linear.stack([self._waiting, rows.take(np.flatnonzero(is_long))])
+                self._program.add(cone, rows.take(np.flatnonzero(~is_long)))
+            elif cone.is_linear:
                 self._program.add(cone, rows)
             else:
                 is_round = cone.kind in {"second-order", "rotated"}
@@ -73,11 +80,16 @@ class OuterApproximation:
             )
         split = _Split(self._program.alias(entries), factors, parts)
         for slope in np.geomspace(
-            1, 0.5 / np.sqrt(size or 1), min(_FIRST_CUTS // (parts.height + 1), 5) + 1
+            1, 0.5 / np.sqrt(size or 1), min(_FIRST_CUTS // (parts.height + 1), 7) + 1
         ):
-            self._tangents(split, np.full(parts.height, slope))
-            self._tangents(split, np.full(parts.height, -slope))
+            for sign in (1, -1):
+                self._tangents(split, sign * slope * self._may_be_positive(entries * sign))
         return split
+
+    def _may_be_positive(self, entries: Linear) -> Array:
+        lower, upper = (np.append(1.0, side)[entries.cols] for side in self._form.bounds)
+        largest = entries.vals * np.where(entries.vals > 0, upper, lower)
+        return np.bincount(entries.rows, largest, entries.height) > 0
 
     def _factors(self, tops: Linear, entries: Linear) -> Linear:
         """One cone's factor for each entry: its product with the entry's switch, if it has one."""
@@ -108,10 +120,15 @@ class OuterApproximation:
 
     @np.errstate(all="ignore")
     def add_point(self, x: Array) -> None:
-        """Cut off a point of the polyhedron, where it is outside a second-order cone."""
+        """Add the long rows that a point breaks or nearly does, and its second-order cuts."""
+        point, waiting = np.append(1.0, x), self._waiting
+        terms = np.bincount(waiting.rows, np.abs(waiting.vals * point[waiting.cols]), waiting.height)
+        is_near = waiting(point) <= _NEAR * terms
+        self._program.add(NONNEGATIVE, waiting.take(np.flatnonzero(is_near)))
+        self._waiting = waiting.take(np.flatnonzero(~is_near))
         for cone, _, rows, split in self._cones:
             if split:
-                s = rows(np.append(1.0, x)).reshape(-1, cone.size)
+                s = rows(point).reshape(-1, cone.size)
                 inside = retract(cone, s)
                 entries = s[:, 1 + (cone.kind == "rotated") :] * (inside != s).any(axis=1)[:, None]
                 self._tangents(split, ratio(entries, inside[:, :1]).ravel())
