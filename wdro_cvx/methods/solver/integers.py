@@ -186,7 +186,9 @@ class _Tree:
             self.cutoff, request = self.best.value - self._allowed, replace(request, gap=_LOOSE)
             if request.name == cp.HIGHS:
                 request = replace(request, options=_PROVING | request.options)
-            form = form.with_rows(-form.objective + self.cutoff / self.scaling.unit, [(NONNEGATIVE, 1)])
+            form = form.with_rows(
+                -form.objective + self.cutoff / self.scaling.unit, [(NONNEGATIVE, 1)]
+            )
         try:
             iterate = run(form, request)
         except UnsuitableSolverError:

@@ -122,7 +122,9 @@ class OuterApproximation:
     def add_point(self, x: Array) -> None:
         """Add the long rows that a point breaks or nearly does, and its second-order cuts."""
         point, waiting = np.append(1.0, x), self._waiting
-        terms = np.bincount(waiting.rows, np.abs(waiting.vals * point[waiting.cols]), waiting.height)
+        terms = np.bincount(
+            waiting.rows, np.abs(waiting.vals * point[waiting.cols]), waiting.height
+        )
         is_near = waiting(point) <= _NEAR * terms
         self._program.add(NONNEGATIVE, waiting.take(np.flatnonzero(is_near)))
         self._waiting = waiting.take(np.flatnonzero(~is_near))
