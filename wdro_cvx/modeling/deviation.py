@@ -12,8 +12,7 @@ from wdro_cvx._backend.program import Program
 from wdro_cvx.ambiguity.ball import WassersteinBall
 from wdro_cvx.ambiguity.inputs import read_number
 from wdro_cvx.errors import UnsupportedLossError
-from wdro_cvx.families import LOSS_FAMILIES, general, piecewise
-from wdro_cvx.families.affine.structure import recognize_one_piece
+from wdro_cvx.families import LOSS_FAMILIES
 from wdro_cvx.families.family import Family
 from wdro_cvx.modeling.atom import RiskAtom
 from wdro_cvx.modeling.projected import ProjectedRisk
@@ -26,12 +25,6 @@ from wdro_cvx.reformulation.dual import Reformulation
 from wdro_cvx.risks.deviation import Deviation
 from wdro_cvx.risks.std import StandardDeviation
 from wdro_cvx.risks.variance import Variance
-
-# The loss itself is recognised only to tell whether it is affine in ξ.
-_PLAIN_FAMILIES = (
-    replace(piecewise.FAMILY, recognize=recognize_one_piece),
-    general.FAMILY,
-)
 
 
 def variance(
@@ -58,7 +51,7 @@ def _risk(name: str, loss: cp.Expression, ball: WassersteinBall, measure: Deviat
             f"{name} needs a cvxpy expression that is affine in the decisions, not {show(loss)}: "
             f"otherwise it is not convex. wd.cvar and wd.spectral take any convex loss."
         )
-    return RiskAtom.of(DeviationRisk(name, loss, checked_ball(ball), _PLAIN_FAMILIES, measure))
+    return RiskAtom.of(DeviationRisk(name, loss, checked_ball(ball), LOSS_FAMILIES, measure))
 
 
 class DeviationRisk(ProjectedRisk):

@@ -20,6 +20,7 @@ from wdro_cvx.proof.dual_function import NOISE, DualFunction, Flow, TransportPla
 _ROWS = 12  # of each group: so few that the check costs numpy's overhead and no more
 _FAR = 1e4  # times the radius and the samples' own size: there the loss grows at its growth rate
 _ROUNDING = 1e-8  # of the terms compared; a support may be overstepped by a hundredth of that
+_PERTURBATION, _PERTURBATIONS = 1e-10, 16  # well above rounding; a few could cancel by chance
 
 
 def checked(bounds: RiskBounds, dual: DualFunction, plan: TransportPlan) -> RiskBounds:
@@ -67,14 +68,32 @@ def _refutation(
     branches, beaten = np.nonzero(excess > rounding)
     if not len(beaten):
         return None
-    # Terms that cancel inside the loss leave more rounding than its value shows.
     points = np.concatenate([points, more])[beaten]
-    terms = np.abs(loss.gradients(points)[1] * points[:, : transport.size]).sum(axis=1)
-    for k in np.flatnonzero((excess - rounding)[branches, beaten] > _ROUNDING * terms):
+    cancelled = (
+        _sensitivity(option, dual.v, points)
+        + _sensitivity(option, dual.v, data)[beaten % len(rows)]
+    )
+    for k in np.flatnonzero((excess - rounding)[branches, beaten] > _ROUNDING * cancelled):
         point = np.array2string(points[k, : transport.size], 999, precision=4, threshold=8)
         amount = excess[branches[k], beaten[k]]
         return f"the loss at xi={point} is {amount:.3g} higher than the dual bound allows"
     return None
+
+
+def _sensitivity(option: Option, v: Array, points: Array) -> Array:
+    """The size of the terms inside the loss, which may cancel in its value.
+
+    That is its change under a small relative change of each decision and coordinate, per unit of
+    that change. A gradient would miss a piece that ties with the largest, and rounding itself.
+    """
+    evaluator, transport, rng = option.case.evaluator, option.transport, np.random.default_rng(0)
+    values, largest = evaluator.at(v).values(points), np.zeros(len(points))
+    for _ in range(_PERTURBATIONS):
+        near_v, near = (x * (1 + _PERTURBATION * rng.uniform(-1, 1, x.shape)) for x in (v, points))
+        near[:, : transport.size] = np.clip(near[:, : transport.size], *transport.hull)
+        changed = evaluator.at(np.append(1.0, near_v[1:])).values(near)
+        largest = np.fmax(largest, np.abs(changed - values))
+    return largest / _PERTURBATION
 
 
 def _allowed(transport: Transport, data: Array, shifts: Array) -> tuple[Array, Array]:

@@ -8,15 +8,9 @@ from functools import cached_property
 import numpy as np
 
 from wdro_cvx._backend.numerics import Array, blocks, lengths, moments, ratio
-from wdro_cvx.ambiguity.transport import Transport
-from wdro_cvx.families.piecewise.structure import Piecewise, recognize_piecewise
-from wdro_cvx.losses.polynomials import Polynomial
+from wdro_cvx.families.piecewise.structure import Piecewise
 from wdro_cvx.proof.model import Group, Model
 from wdro_cvx.risks.spectral import Spectral
-
-
-def recognize_one_piece(loss: Polynomial, columns: int, transport: Transport) -> Piecewise | None:
-    return recognize_piecewise(loss, columns, transport) if loss.is_affine else None
 
 
 def has_projection(model: Model) -> bool:
