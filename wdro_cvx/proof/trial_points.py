@@ -15,7 +15,7 @@ import numpy as np
 from wdro_cvx._backend.numerics import Array
 from wdro_cvx.ambiguity.transport import Transport
 from wdro_cvx.proof.bounds import RiskBounds
-from wdro_cvx.proof.dual_function import NOISE, DualFunction, Flow, TransportPlan
+from wdro_cvx.proof.dual_function import NOISE, DualFunction, Flow, Option, TransportPlan
 
 _ROWS = 12  # of each group: so few that the check costs numpy's overhead and no more
 _FAR = 1e4  # times the radius and the samples' own size: there the loss grows at its growth rate
