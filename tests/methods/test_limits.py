@@ -8,6 +8,8 @@ import wdro_cvx as wd
 from benchmarks import datasets, models
 from wdro_cvx._backend.solvers import Request
 
+NO_CLOCK = {"CVXOPT", "ECOS", "ECOS_BB", "GLPK", "GLPK_MI", "PIQP"}  # as docs/limits.md says
+
 
 @pytest.mark.parametrize(
     "options",
@@ -37,7 +39,7 @@ def test_a_decision_that_breaks_a_risk_constraint_is_not_returned():
     assert (problem.status, problem.value, w.value) == ("user_limit", None, None)
 
 
-@pytest.mark.parametrize("solver", cp.installed_solvers())
+@pytest.mark.parametrize("solver", sorted(set(cp.installed_solvers()) - NO_CLOCK))
 def test_the_time_limit_reaches_every_installed_solver(solver):
     assert Request(solver, deadline=0).keywords() != Request(solver).keywords()
 

@@ -87,3 +87,25 @@ def test_three_of_six_assets(p, norm):
 
     right = min(best(1, among) for among in combinations(range(6), 3))
     assert [best(unit) for unit in (1, 1e-7, 1e11)] == pytest.approx([right] * 3, rel=2e-6)
+
+
+@pytest.mark.filterwarnings("ignore::wdro_cvx.AccuracyWarning")  # eight digits are lost
+@pytest.mark.parametrize("gap", [1e-4, 1e-8])
+def test_nearly_collinear_columns_hide_no_better_decision(gap):
+    """The fit needs weights of 1/gap. A small residual on them must not pass for a bound."""
+    a, z, noise = np.random.default_rng(0).normal(size=(3, 40))
+    w, y = cp.Variable(2), z + noise / 10
+    right = cp.Problem(cp.Minimize(cp.mean(cp.abs(np.c_[a, z] @ w - y)))).solve(cp.CLARABEL)
+    ball = wd.WassersteinBall(np.c_[a, a + gap * z], 0, y=y)
+    problem = wd.Problem(cp.Minimize(wd.expectation(cp.abs(ball.xi @ w - ball.y), ball)))
+    assert problem.solve() == pytest.approx(right, rel=2e-6)
+    assert problem.bounds.proven
+    assert problem.bounds.lower <= right
+
+
+@pytest.mark.parametrize("method", METHODS)
+def test_an_arbitrage_is_unbounded(method):
+    ball, w = wd.WassersteinBall(returns(100, 3) + 0.3, 0.002), cp.Variable(3)
+    problem = wd.Problem(cp.Minimize(wd.cvar(-ball.xi @ w, ball)))
+    assert (problem.solve(method=method), problem.status) == (-np.inf, "unbounded")
+    assert problem.bounds.proven

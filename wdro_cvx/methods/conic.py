@@ -11,7 +11,7 @@ from wdro_cvx.methods.master import Master, MasterBlock
 from wdro_cvx.methods.method import Method
 from wdro_cvx.methods.reformulated import Reformulated
 from wdro_cvx.methods.solver import Solved
-from wdro_cvx.methods.solver.continuous import Precision
+from wdro_cvx.methods.solver.solved import Precision
 from wdro_cvx.methods.verification import cross_check, verify
 
 _FAR = 1e6  # times the size of a feasible point: where the oracles are asked along a ray

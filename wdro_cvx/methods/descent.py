@@ -19,7 +19,7 @@ from wdro_cvx.methods.epigraph import EpigraphForm, Result, Settings
 from wdro_cvx.methods.master import Answer, Master, MasterBlock
 from wdro_cvx.methods.minorant import Minorant
 from wdro_cvx.methods.solver import Solved, failure
-from wdro_cvx.methods.solver.continuous import Precision
+from wdro_cvx.methods.solver.solved import Precision
 
 _MAX_FAILURES = 5  # of the solver, in a row
 _INFEASIBLE = {cp.INFEASIBLE, cp.INFEASIBLE_INACCURATE}

@@ -10,7 +10,6 @@ import numpy as np
 
 from wdro_cvx._backend.cvxpy_internals import Snapshot
 from wdro_cvx._backend.linear import Linear
-from wdro_cvx._backend.numerics import Array
 from wdro_cvx._backend.program import Program
 from wdro_cvx.errors import InfiniteRiskError, SolverFailedError
 from wdro_cvx.methods.conic import checked_ray
@@ -18,9 +17,9 @@ from wdro_cvx.methods.descent import Descent, Finished, Point
 from wdro_cvx.methods.epigraph import EpigraphForm, Result, Settings
 from wdro_cvx.methods.master import Master, MasterBlock
 from wdro_cvx.methods.minorant import Minorant
-from wdro_cvx.methods.saddle import displaced
+from wdro_cvx.methods.saddle import leave_saddles
 from wdro_cvx.methods.solver import Solved
-from wdro_cvx.methods.solver.continuous import Precision
+from wdro_cvx.methods.solver.solved import Precision
 from wdro_cvx.methods.verification import cross_check, verify
 from wdro_cvx.methods.warm_start import Start, WarmStart
 
@@ -28,7 +27,6 @@ _MAX_ROUNDS = 2000
 _MAX_RESTARTS = 20
 _PATIENCE = 30  # rounds without progress on either bound
 _RUNAWAY = 1e9  # times the first objective: a fall this far is followed by the bounding program
-_MAX_ESCAPES = 5  # from saddles
 _SUBSAMPLE_STEPS = 12
 _SUBSAMPLE_GAP = 1e3  # allowed gaps: a subsample's own error is larger anyway
 
@@ -69,7 +67,7 @@ class Loop:
                 self._begin()
             self._iterate()
             if not self.form.is_convex:
-                self._leave_saddles()
+                leave_saddles(self._descent, self._iterate)
             restarts = 0
             while not self._conclude() and restarts < _MAX_RESTARTS and self._restart():
                 restarts += 1
@@ -102,40 +100,6 @@ class Loop:
                 return checked_ray(self.form, descent.master, solved, self.settings)
         doubt = "the objective keeps falling, but cuts cannot prove that it always will"
         return Result(cp.UNBOUNDED, -np.inf, proven=False, doubt=doubt)
-
-    def _leave_saddles(self) -> None:
-        """Descend again from either side of a stationary point, for as long as that gains."""
-        descent, rng = self._descent, np.random.default_rng(0)
-        best, status = descent.best, self.result.status
-        for _ in range(_MAX_ESCAPES if best.xs else 0):
-            for near in displaced(self.form, best.xs, rng):
-                if self._descend_from(near) < best.objective - descent.allowed:
-                    best, status = descent.best, self.result.status
-                    break
-            else:
-                break
-        if best.xs:
-            descent.best, self.result.status = (
-                best,
-                cp.USER_LIMIT if self.settings.is_late else status,
-            )
-            descent.move_to(descent.evaluate(best))
-
-    def _descend_from(self, near: list[Array]) -> float:
-        descent = self._descent
-        if self.settings.is_late:
-            return np.inf
-        descent.best, descent.damping, self.result.status = (
-            Point(Snapshot([]), []),
-            1.0,
-            cp.USER_LIMIT,
-        )
-        for minorant in self.minorants:
-            minorant.reset_metric()
-        if (point := descent.evaluate(descent.first_point(near))).objective < np.inf:
-            descent.move_to(point)
-            self._iterate()
-        return descent.best.objective
 
     def _conclude(self) -> bool:
         """Certify the best point. False if its risks turn out higher than the rounds saw."""
@@ -235,6 +199,8 @@ class Loop:
             if done:
                 self.result.status = cp.OPTIMAL
                 return
+            if descent.best.objective < np.inf:  # a start at 0 gave no unit
+                descent.unit = descent.unit or abs(descent.best.objective)
             has_run_away = descent.best.objective < -_RUNAWAY * descent.unit < 0
             is_open = has_run_away and self.result.lower == -np.inf
             if is_open and not (self.form.is_convex and descent.bound()):

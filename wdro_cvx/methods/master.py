@@ -15,7 +15,7 @@ from wdro_cvx._backend.scaling import equilibrate, is_tame
 from wdro_cvx._backend.standard_form import StandardForm
 from wdro_cvx.methods.epigraph import EpigraphForm, Settings
 from wdro_cvx.methods.solver import Solved
-from wdro_cvx.methods.solver.continuous import Precision
+from wdro_cvx.methods.solver.solved import Precision
 
 _TIE_BREAK = 1e-3  # keeps near 0 the entries of a first point that no distance holds
 

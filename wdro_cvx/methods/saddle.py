@@ -1,22 +1,58 @@
-"""Points on either side of a stationary one, from which a descent leaves a saddle or a maximum.
+"""Leaving a saddle or a maximum, by descending again from either side of it.
 
 A random displacement has a part along every direction of negative curvature (Jin et al. 2017).
 """
 
 from __future__ import annotations
 
+from collections.abc import Callable
+
+import cvxpy as cp
 import numpy as np
 
+from wdro_cvx._backend.cvxpy_internals import Snapshot
 from wdro_cvx._backend.numerics import Array
 from wdro_cvx.errors import InvalidInputError
+from wdro_cvx.methods.descent import Descent, Point
 from wdro_cvx.methods.epigraph import EpigraphForm
 from wdro_cvx.proof.model import Model
 
+_MAX_ESCAPES = 5  # each must gain, so more than one is already rare
 _LENGTHS = 4.0 ** np.arange(-25, 25)  # cover decisions in units from 1e-15 to 1e15
 _VISIBLE = 1e-3  # of the loss: a change that the stopping rule cannot take for convergence
 
 
-def displaced(form: EpigraphForm, xs: list[Array], rng: np.random.Generator) -> list[list[Array]]:
+def leave_saddles(descent: Descent, iterate: Callable[[], None]) -> None:
+    """``iterate`` descends from the centre. The best point found becomes the centre."""
+    best, result, rng = descent.best, descent.result, np.random.default_rng(0)
+    if not best.xs:
+        return
+    status = result.status
+    for _ in range(_MAX_ESCAPES):
+        for near in _displaced(descent.form, best.xs, rng):
+            if _descend(descent, near, iterate) < best.objective - descent.allowed:
+                best, status = descent.best, result.status
+                break
+        else:
+            break
+    descent.best, result.status = best, cp.USER_LIMIT if descent.settings.is_late else status
+    descent.move_to(descent.evaluate(best))
+
+
+def _descend(descent: Descent, near: list[Array], iterate: Callable[[], None]) -> float:
+    if descent.settings.is_late:
+        return np.inf
+    descent.best, descent.damping = Point(Snapshot([]), []), 1.0
+    descent.result.status = cp.USER_LIMIT
+    for minorant in descent.minorants:
+        minorant.reset_metric()
+    if (point := descent.evaluate(descent.first_point(near))).objective < np.inf:
+        descent.move_to(point)
+        iterate()
+    return descent.best.objective
+
+
+def _displaced(form: EpigraphForm, xs: list[Array], rng: np.random.Generator) -> list[list[Array]]:
     """Two opposite displacements of the decisions of each risk that is not convex."""
     steps = [np.zeros(len(x)) for x in xs]
     for epigraph, x, step in zip(form.epigraphs, xs, steps, strict=True):

@@ -16,7 +16,7 @@ from wdro_cvx.errors import WDROError
 from wdro_cvx.methods.epigraph import Epigraph, EpigraphForm, Result, Settings
 from wdro_cvx.methods.reformulated import Reformulated
 from wdro_cvx.methods.solver import Solver
-from wdro_cvx.methods.solver.continuous import Precision
+from wdro_cvx.methods.solver.solved import Precision
 from wdro_cvx.proof.bounds import RiskBounds, SearchOptions
 from wdro_cvx.proof.decision import assuming, still_hold
 

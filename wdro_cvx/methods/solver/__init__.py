@@ -13,8 +13,9 @@ from wdro_cvx._backend.cvxpy_internals import record
 from wdro_cvx._backend.solvers import Request, UnsuitableSolverError
 from wdro_cvx._backend.standard_form import StandardForm
 from wdro_cvx.errors import SolverFailedError
-from wdro_cvx.methods.solver.continuous import Continuous, Precision, Solved, failure
+from wdro_cvx.methods.solver.continuous import Continuous
 from wdro_cvx.methods.solver.integers import minimise_mixed
+from wdro_cvx.methods.solver.solved import Precision, Solved, failure
 
 __all__ = ["Solved", "Solver", "failure"]
 

@@ -18,7 +18,8 @@ from wdro_cvx._backend.numerics import Array
 from wdro_cvx._backend.solvers import Request
 from wdro_cvx._backend.standard_form import StandardForm
 from wdro_cvx.errors import SolverFailedError
-from wdro_cvx.methods.solver.continuous import Continuous, Precision
+from wdro_cvx.methods.solver.continuous import Continuous
+from wdro_cvx.methods.solver.solved import Precision
 
 _BIG = 1e4  # times the rest of its row: an integrality tolerance then costs about the whole gap
 _LEEWAY = 1e-4  # above the incumbent, so that the level set has an interior

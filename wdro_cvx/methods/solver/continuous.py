@@ -16,7 +16,7 @@ from wdro_cvx._backend.numerics import Array, allowed_gap
 from wdro_cvx._backend.scaling import Scaling, around, equilibrate, is_tame
 from wdro_cvx._backend.solvers import Iterate, Request, run
 from wdro_cvx._backend.standard_form import StandardForm
-from wdro_cvx.errors import SolverFailedError
+from wdro_cvx.methods.solver.solved import GRACE, Precision, Solved, failure
 from wdro_cvx.proof import claims
 
 _INFEASIBLE = {cp.INFEASIBLE, cp.INFEASIBLE_INACCURATE}
@@ -25,47 +25,6 @@ _REFINEMENTS = 3  # each gains up to nine digits
 _NEGLIGIBLE = 1e-8  # in scaled units: an entry that the solver cannot tell from 0
 _LEAST_UNIT = 1e-4  # of the equilibrated one, which far bounds may have inflated
 _USABLE = 1e-3  # the relative error of a point that outweighs an unproven verdict
-_GRACE = 2.0  # seconds for finding any feasible decision, once the time is up
-
-
-@dataclass(frozen=True)
-class Precision:
-    """What the caller needs of an answer."""
-
-    gap: float  # relative; inf if any feasible point will do
-    magnitude: float = 0.0  # of the terms behind the objective, where c does not show them
-    needs_bound: bool = True
-    is_whole: bool = True  # False for one of many master programs
-
-    def deadline(self, deadline: float) -> float:
-        return max(deadline, time.monotonic() + _GRACE) if self.gap == np.inf else deadline
-
-
-@dataclass(frozen=True, eq=False)
-class Solved:
-    """``optimal`` means a checked point, with any gap. The other verdicts end in ``_inaccurate``
-    unless they are proven."""
-
-    status: str
-    lower: float = -np.inf  # on the minimum; proven, unless it is an unproven verdict's
-    x: Array = field(default_factory=lambda: np.empty(0))  # also if unbounded
-    y: Array = field(default_factory=lambda: np.empty(0))  # or the certificate of infeasibility
-    ray: Array | None = None
-    value: float = np.inf
-    magnitude: float = 0.0  # of the objective's terms
-    unit: float = 0.0  # of the objective, for a minimum that is 0
-    units: Array = field(default_factory=lambda: np.empty(0))  # of x
-    stats: Any = None
-    doubt: str | None = None  # why something that the solver claimed could not be proven
-    is_interrupted: bool = False
-
-    @property
-    def has_point(self) -> bool:
-        return self.status == cp.OPTIMAL
-
-    @property
-    def proven(self) -> bool:
-        return self.doubt is None
 
 
 @dataclass(eq=False)
@@ -82,13 +41,6 @@ class Continuous:
             point = self.minimise(start, requests, Precision(np.inf, needs_bound=False))
             return replace(solved, x=point.x, y=point.y) if point.has_point else point
         return solved
-
-
-def failure(name: str) -> SolverFailedError:
-    return SolverFailedError(
-        f"The solver {name} failed on the conic program. Try another solver, other solver "
-        "options, or another method."
-    )
 
 
 @dataclass(frozen=True, eq=False)
@@ -274,7 +226,7 @@ class _Search:
             size, units = len(head.c), last.scaling.columns[: len(head.c)]
             distance = replace(head, P=sp.diags_array(units**-2, format="csc"), offset=0.0)
             distance = replace(distance, c=-last.guess[:size] / units**2)
-            request = Request(deadline=time.monotonic() + _GRACE)
+            request = Request(deadline=time.monotonic() + GRACE)
             nearest = _Search(distance, Precision(np.inf, needs_bound=False), True).run([request])
             if nearest.has_point:
                 x = np.append(nearest.x, last.guess[size:])

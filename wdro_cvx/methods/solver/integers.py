@@ -25,8 +25,9 @@ from wdro_cvx._backend.solvers import Iterate, Request, UnsuitableSolverError, r
 from wdro_cvx._backend.standard_form import StandardForm
 from wdro_cvx.errors import SolverFailedError
 from wdro_cvx.methods.solver import big_m
-from wdro_cvx.methods.solver.continuous import Continuous, Precision, Solved, failure
+from wdro_cvx.methods.solver.continuous import Continuous
 from wdro_cvx.methods.solver.outer_approximation import OuterApproximation
+from wdro_cvx.methods.solver.solved import Precision, Solved, failure
 
 _MAX_BRANCHINGS = 200  # of our own; past that the tolerances are not the cause
 _LOOSE = 0.03  # the gap of a tree whose cuts are not final

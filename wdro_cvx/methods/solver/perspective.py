@@ -54,7 +54,7 @@ class Switches:
     def products(
         self, program: Program, top: Linear, switches: Array, ends: tuple[float, float]
     ) -> Linear:
-        """top·z for each of these binaries, or the top itself for a 0. The top lies between ends."""
+        """top·z for each of these binaries, or the top itself for a 0. ``ends`` bound the top."""
         form, pure = self._form, np.flatnonzero(self._is_pure)
         rows = form.rows.take(pure)
         columns = np.union1d(np.append(switches, rows.cols), [0])
