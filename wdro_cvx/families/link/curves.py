@@ -9,13 +9,12 @@ from __future__ import annotations
 from dataclasses import dataclass
 from typing import ClassVar, Protocol
 
-import cvxpy as cp
 import numpy as np
 from scipy.special import expit
 
 from wdro_cvx._backend.numerics import Array
 from wdro_cvx.losses.curves import softplus
-from wdro_cvx.losses.functions import Curve
+from wdro_cvx.losses.functions import LOGISTIC, SQUARE, Curve
 
 _NEWTON_STEPS = 100  # at κ = 2 the root is triple, and the method converges only linearly
 _NEWTON_TOLERANCE = 1e-6  # the next step would be below 1e-12
@@ -30,8 +29,11 @@ class LinkCurve(Protocol):
 
     @property
     def slopes(self) -> tuple[float, float]: ...
+    @property
+    def function(self) -> Curve:
+        """The same on the side where it is curved."""
+
     def value(self, m: Array) -> Array: ...
-    def expression(self, m: cp.Expression) -> cp.Expression: ...
 
     def envelope(self, m: Array, kappa: float) -> tuple[Array, Array, Array]:
         """The maximum, s, and ds/dm."""
@@ -46,12 +48,10 @@ class Logistic:
     attains: ClassVar[bool] = False
     concave_until: ClassVar[float] = 2.0
     slopes: ClassVar[tuple[float, float]] = (0.0, 1.0)
+    function: ClassVar[Curve] = LOGISTIC
 
     def value(self, m: Array) -> Array:
         return softplus(m)
-
-    def expression(self, m: cp.Expression) -> cp.Expression:
-        return cp.logistic(m)
 
     def envelope(self, m: Array, kappa: float) -> tuple[Array, Array, Array]:
         if kappa == 0:
@@ -102,11 +102,12 @@ class Huber:
     def slopes(self) -> tuple[float, float]:
         return -2 * self.limit, 2 * self.limit
 
-    def value(self, m: Array) -> Array:
-        return Curve("huber", self.limit).of(m)
+    @property
+    def function(self) -> Curve:
+        return Curve("huber", self.limit)
 
-    def expression(self, m: cp.Expression) -> cp.Expression:
-        return self.limit**2 * cp.huber(m / self.limit)  # free of the data's units
+    def value(self, m: Array) -> Array:
+        return self.function.of(m)
 
     def envelope(self, m: Array, kappa: float) -> tuple[Array, Array, Array]:
         steepest, room = 2 * self.limit, 0.25 - kappa
@@ -128,6 +129,7 @@ class Square:
 
     one_sided: bool
     name: ClassVar[str] = "squared"
+    function: ClassVar[Curve] = SQUARE
     attains: ClassVar[bool] = True
     concave_until: ClassVar[float] = 0.25
 
@@ -137,9 +139,6 @@ class Square:
 
     def value(self, m: Array) -> Array:
         return np.square(np.maximum(m, 0) if self.one_sided else m)
-
-    def expression(self, m: cp.Expression) -> cp.Expression:
-        return cp.square(cp.pos(m) if self.one_sided else m)
 
     def envelope(self, m: Array, kappa: float) -> tuple[Array, Array, Array]:
         """Finite for κ below 1/4 only."""

@@ -9,7 +9,9 @@ import numpy as np
 from wdro_cvx._backend.linear import Linear
 from wdro_cvx._backend.numerics import Array
 from wdro_cvx._backend.program import Program
+from wdro_cvx.families.link.curves import Square
 from wdro_cvx.families.link.structure import Link
+from wdro_cvx.losses.conic import bound_by_cones
 from wdro_cvx.reformulation.sample_average import SampleAverage, on_rows
 
 _TYPICAL_ROWS = 1000  # enough for an order of magnitude
@@ -24,14 +26,17 @@ class LinkPiece:
 
     def epigraph(self, program: Program, data: Array) -> Linear:
         link = self.link
-        margins = on_rows(program, link.margin, data)
+        margins, unit = on_rows(program, link.margin, data), link_unit(link, data)
+        if link.curve == Square(one_sided=True):
+            margins = program.maximum([Linear.zeros(len(data)), margins])
         if self.kappa is None:
-            values = program.epigraph(link.curve.expression, margins)
+            units = np.full((len(data), 1), unit)
+            values = bound_by_cones(
+                program, link.curve.function, margins, units, np.ones(len(data))
+            )
             return values * link.weight + margins * link.incline + link.offset
         # A square's envelope is weight·m² / (1 − 4·weight·κ); no other curve's is conic.
-        if link.slopes[0] == 0:
-            margins = program.maximum([Linear.zeros(len(data)), margins])
-        values, unit = program.new(len(data)), link_unit(link, data)
+        values = program.new(len(data))
         room = (self.kappa * (-4 * link.weight) + 1.0) * unit
         program.rotated(values, room, margins * 2.0)
         return values * (link.weight * unit) + link.offset
