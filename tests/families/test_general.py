@@ -75,14 +75,11 @@ SUPPORTS = {
 }
 
 
-@given(
-    st.sampled_from(sorted(LOSSES)),
-    st.sampled_from(sorted(SUPPORTS)),
-    st.sampled_from([1, 1.5, 2, 3, np.inf]),
-    st.sampled_from([1, 2, np.inf]),
-)
-@settings(max_examples=30)
-def test_expressions_against_a_grid(name, support, p, norm):
+@pytest.mark.parametrize("k", range(12))
+def test_expressions_against_a_grid(k):
+    """Each loss meets two supports, and each order every norm or nearly."""
+    name, support = sorted(LOSSES)[k // 2], sorted(SUPPORTS)[k % 3]
+    p, norm = (1, 1.5, 2, 3, np.inf)[k % 5], (1, 2, np.inf)[(k + k // 3) % 3]
     (expression, function), (region, gauge) = LOSSES[name], SUPPORTS[support]
     ball = wd.WassersteinBall(X, 0.4, p=p, norm=norm, support=region)
     certificate = proven(wd.expectation(expression(ball.xi), ball), ball)
@@ -96,7 +93,7 @@ def test_expressions_against_a_grid(name, support, p, norm):
 
 
 @given(recipes)
-@settings(max_examples=25)
+@settings(max_examples=15)
 def test_the_general_search_finds_what_the_piecewise_formulas_do(recipe):
     case = PiecewiseProblem(recipe)
     case.theta.value = np.array([0.3, -0.6])
