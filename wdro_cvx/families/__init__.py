@@ -1,6 +1,6 @@
 """The families of loss. Each folder holds one's structure, program and oracle."""
 
-from wdro_cvx.families import finite, general, link, norm, piecewise, quadratic
+from wdro_cvx.families import concave, finite, link, norm, piecewise, quadratic
 
 # The first that fits is used.
 LOSS_FAMILIES = (
@@ -10,5 +10,6 @@ LOSS_FAMILIES = (
     norm.FAMILY,
     norm.ORDER_TWO,
     quadratic.FAMILY,
-    general.FAMILY,
+    concave.FAMILY,
+    concave.OR_GENERAL,
 )
