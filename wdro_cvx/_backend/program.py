@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass, field
@@ -184,14 +184,6 @@ class Program:
         compiled = Compiled(cp.Constant(0.0), constraints, leaves)
         places = self.absorb(Program.of(compiled.form), np.empty(0, dtype=np.intp))
         self.zero(compiled.watched.renamed(places) - entries)
-
-    def epigraph(
-        self, function: Callable[[cp.Expression], cp.Expression], inputs: Linear
-    ) -> Linear:
-        """Entries that are at least a convex function of each input."""
-        tops, (x, t) = self.new(inputs.height), (cp.Variable(inputs.height) for _ in range(2))
-        self.include([function(x) <= t], cp.hstack([x, t]), Linear.stack([inputs, tops]))
-        return tops
 
     def alias(self, rows: Linear) -> Linear:
         """The same map with one entry per row, so that multiplying it by data stays sparse."""

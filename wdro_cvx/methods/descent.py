@@ -1,7 +1,8 @@
 """Stepping from a centre, and bounding the minimum from there.
 
 A step minimises the problem with each risk replaced by models that lie below it, plus a quadratic
-that stands for the curvature they lack. Without the quadratic, the minimum is a lower bound.
+that stands for the curvature they lack. Without the quadratic, the minimum is a lower bound. This
+is a proximal bundle method (Kiwiel 1990) with a variable metric and a backtracking line search.
 """
 
 from __future__ import annotations
@@ -29,6 +30,7 @@ _NEAR = 1e4  # allowed gaps: a step that promises less needs the solver's full a
 _ARMIJO = 1e-3  # the share of the promised decrease that a step must deliver
 _FIRST_DAMPING, _LEAST_DAMPING, _MOST_DAMPING = 1e-3, 1e-6, 1e6  # after a failed step
 _STRAIGHT, _MAX_REACH = 0.99, 1e3  # a step that delivers this share lets the next go further
+_TIE = 1e-3  # of the allowed gap: values this close are equal, and the later point wins
 _BACKTRACKS = 40  # enough to come back from outside the loss's domain
 
 
@@ -220,7 +222,7 @@ class Descent:
             trial = self.evaluate(target if share == 1 else self.centre.towards(target, share))
             gained = here - self.merit(trial) if trial.objective < np.inf else -np.inf
             if gained >= _ARMIJO * share * promised or (
-                gained >= -1e-3 * self.allowed and promised <= self.allowed
+                gained >= -_TIE * self.allowed and promised <= self.allowed
             ):
                 self.move_to(trial)
                 is_straight = share == 1 and gained > _STRAIGHT * promised
@@ -273,7 +275,7 @@ class Descent:
         point = Point(Snapshot.of(self.form.all_variables), point.xs, objective, excesses)
         room = np.array([self.settings.tol / 10 * s.magnitude + s.noise for s in self.minorants])
         is_feasible = (excesses <= room).all()
-        if is_feasible and objective <= self.best.objective + 1e-3 * self.allowed:
+        if is_feasible and objective <= self.best.objective + _TIE * self.allowed:
             self.best = point
         return point
 

@@ -20,6 +20,7 @@ from wdro_cvx.methods.reformulated import Reformulated
 from wdro_cvx.methods.solver import Solved, Solver
 from wdro_cvx.methods.warm_start import WarmStart
 from wdro_cvx.modeling.robust_risk import Recognized
+from wdro_cvx.proof.bounds import Memory as SearchMemory
 from wdro_cvx.proof.bounds import RiskBounds
 
 _STANDARD_ERRORS = 6  # by which the bounds on a sampled value may differ
@@ -33,7 +34,7 @@ class Epigraph:
     recognized: Recognized
     variable: cp.Variable
     is_constrained: bool
-    memory: dict[Any, Any] = field(default_factory=dict)  # the local maxima found so far
+    memory: SearchMemory = field(default_factory=dict)  # the local maxima found so far
     _programs: dict[float, Reformulated | None] = field(default_factory=dict)
 
     def reformulated(self, move_limit: float) -> Reformulated | None:

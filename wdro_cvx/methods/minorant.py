@@ -11,6 +11,8 @@ from wdro_cvx._backend.linear import Linear
 from wdro_cvx._backend.numerics import Array, ratio
 from wdro_cvx._backend.program import Program
 
+_RANK_TOLERANCE = 1e-13  # of a matrix with a unit diagonal: smaller eigenvalues are rounding
+
 
 @dataclass(frozen=True, eq=False)
 class Metric:
@@ -25,7 +27,7 @@ class Metric:
         units = np.sqrt(np.maximum(np.diag(matrix), 0))
         inverse = ratio(units > 0, units)
         values, vectors = np.linalg.eigh(matrix * inverse * inverse[:, None])
-        kept = values > 1e-13 * len(values)
+        kept = values > _RANK_TOLERANCE * len(values)
         return Metric(columns, (vectors[:, kept] * np.sqrt(values[kept])).T * units, units)
 
     @property

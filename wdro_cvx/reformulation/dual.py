@@ -1,4 +1,11 @@
-"""The dual of a worst-case risk, as a family's program builds it."""
+"""The dual of a worst-case risk, as a family's program builds it.
+
+    min over λ ≥ 0 and thresholds t of  λρᵖ + meanᵢ max over branches and labels of
+        sup over ζ of {factor·loss(ζ) + rates·t − λ·cost(ξᵢ, ζ)}
+
+(Gao and Kleywegt 2023; Blanchet and Murthy 2019). A family supplies the supremum. Programs hold
+μ = λρᵖ⁻¹ in place of λ: it has the units of a slope whatever p is.
+"""
 
 from __future__ import annotations
 
@@ -24,9 +31,8 @@ class Reformulation:
     is_exact: bool = True  # False if some rows' moves were limited, which gives a lower bound
 
 
-Reformulator = Callable[
-    [Program, Model, float], Reformulation
-]  # the float is how far moves must be modelled
+#: Fills a program over [1 | v]. The number is the length up to which moves must be modelled.
+Reformulator = Callable[[Program, Model, float], Reformulation]
 
 
 class DualVariables:
