@@ -90,7 +90,13 @@ def emit(program: Program, batch: Batch) -> tuple[Emitted, list[cp.Constraint]]:
 
 
 def aliased(program: Program, forms: Forms) -> Forms:
-    return Forms(program.alias(forms.slopes), program.alias(forms.offsets))
+    """With a variable for each coefficient, if that gives a piece on a sample fewer nonzeros."""
+    slopes, offsets = forms.slopes, forms.offsets
+    owners = np.append(slopes.rows // forms.width, offsets.rows)
+    used = np.unique(owners * program.width + np.append(slopes.cols, offsets.cols))
+    if len(used) <= 2 * (len(np.unique(slopes.rows)) + forms.count):
+        return forms
+    return Forms(program.alias(slopes), program.alias(offsets))
 
 
 def on_pairs(forms: Forms, pieces: Array, points: Array) -> Linear:

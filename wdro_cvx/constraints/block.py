@@ -123,6 +123,10 @@ class Block(ABC):
     def complete(self) -> bool:
         """Make the rows exact. False if they were already."""
 
+    def grow(self) -> bool:
+        """Add rows to a master that is unbounded. False if there are no more."""
+        return self.complete()
+
     @abstractmethod
     def duals(self) -> Array | None:
         """Each entry's dual value in the last rows."""

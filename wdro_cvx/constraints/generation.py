@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from itertools import count
 
 import cvxpy as cp
@@ -86,7 +86,7 @@ def generate(form: EpigraphForm, blocks: list[Block], method: str, settings: Set
         master = joined(form, parts)
         solution = Solution(*choice.solve(master, method, settings))
         result = solution.result
-        if result.status in UNBOUNDED and sum(block.complete() for block in blocks):
+        if result.status in UNBOUNDED and sum(block.grow() for block in blocks):
             continue
         if result.status in UNBOUNDED and not all(part.can_be_exact for part in parts):
             result.proven, result.doubt = False, "an open support was explored only so far"
@@ -141,7 +141,3 @@ def _conclude(
         result.value = float(np.nan_to_num(value_of(form.objective), nan=np.inf, posinf=np.inf))
     result.upper = result.value if is_feasible else np.inf
     result.lower = min(result.lower, result.upper)
-
-
-def with_rows(form: EpigraphForm, constraints: list[cp.Constraint]) -> EpigraphForm:
-    return replace(form, constraints=form.constraints + constraints)

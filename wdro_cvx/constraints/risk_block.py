@@ -52,7 +52,7 @@ class RiskBlock(AffineBlock):
     def _first_rows(self) -> Linear:
         rows, origin = (
             self._at_mean() * self.stack.total_weight,
-            np.eye(1, self.batch.decisions.size)[0],
+            self.batch.origin,
         )
         if not self._is_exact.any():
             return rows
@@ -63,6 +63,14 @@ class RiskBlock(AffineBlock):
         check_size(self._size(~self._is_exact))
         self._mean &= self._is_exact
         return self._make_exact(np.unique(self.pieces.owners[~self._is_exact]))
+
+    def grow(self) -> bool:
+        """The tails at any one decision, with the regularisers, usually bound the master."""
+        entries = np.setdiff1d(self.pieces.owners[~self._is_exact], list(self._cells))
+        slopes, offsets = self.batch.moved_pieces(self.batch.origin)
+        for entry in entries.tolist():
+            self._refine(entry, slopes, offsets)
+        return bool(len(entries)) or self.complete()
 
     def _make_exact(self, entries: Array) -> bool:
         before, singles = self._extent(), np.arange(len(self.batch.group.data))

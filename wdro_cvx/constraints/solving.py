@@ -10,6 +10,7 @@ from wdro_cvx._backend.expressions import show
 from wdro_cvx.constraints.block import Block, Stack
 from wdro_cvx.constraints.chance.block import ChanceBlock
 from wdro_cvx.constraints.chance.search import ChanceSearch
+from wdro_cvx.constraints.chance.subproblems import Subproblem
 from wdro_cvx.constraints.entry_block import is_open
 from wdro_cvx.constraints.generation import Solution, blocks_of, generate, joined
 from wdro_cvx.constraints.lowering import Lowered
@@ -32,7 +33,9 @@ def solve(lowered: Lowered, method: str, settings: Settings) -> Solution:
 
 def _solve(lowered: Lowered, method: str, settings: Settings) -> Solution:
     if lowered.chances:
-        return ChanceSearch(lowered.form, lowered.blocks, lowered.chances, method, settings).run()
+        return ChanceSearch(
+            Subproblem(lowered.form, lowered.blocks, method, settings), lowered.chances
+        ).run()
     return generate(lowered.form, lowered.blocks, method, settings)
 
 

@@ -51,7 +51,7 @@ class SupremumBlock(AffineBlock):
         return len(self._varying) * len(self._anchors) * (self._anchors.shape[1] + 1)
 
     def _first_rows(self) -> Linear:
-        rows, origin = self._at_mean(), np.eye(1, self.batch.decisions.size)[0]
+        rows, origin = self._at_mean(), self.batch.origin
         fixed, values = self.pieces.has_fixed_slope, self.batch.suprema(origin).values
         for piece in np.flatnonzero(fixed & np.isinf(values)):
             raise no_upper_limit(self.stack.entry(self.pieces.owners[piece])[0].loss)

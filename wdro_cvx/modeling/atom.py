@@ -12,7 +12,7 @@ from wdro_cvx._backend.cvxpy_internals import Atom
 from wdro_cvx._backend.expressions import show, value_of
 from wdro_cvx.errors import AccuracyWarning, InvalidInputError
 from wdro_cvx.modeling.checked import checked_bound
-from wdro_cvx.modeling.entries import part, shape_of, worst_cases
+from wdro_cvx.modeling.entries import margin_of, part, shape_of, worst_cases
 from wdro_cvx.modeling.robust_risk import RobustRisk
 
 
@@ -33,7 +33,10 @@ class RiskAtom(Atom):
         return [self.robust_risk]  # without it, cvxpy takes two risks of the same leaves for one
 
     def name(self) -> str:
-        return f"{self.robust_risk.name}({show(self.robust_risk.loss)})"
+        risk = self.robust_risk
+        if risk.name == "probability":
+            return f"probability({show(margin_of(risk))} >= 0)"
+        return f"{risk.name}({show(risk.loss)})"
 
     def shape_from_args(self) -> tuple[int, ...]:
         return shape_of(self.robust_risk)

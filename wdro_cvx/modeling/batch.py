@@ -83,6 +83,11 @@ class Batch:
     def decisions(self) -> Decisions:
         return self.parsed.decisions
 
+    @property
+    def origin(self) -> Array:
+        """v with every decision at 0."""
+        return np.eye(1, self.decisions.size)[0]
+
     @cached_property
     def data_sizes(self) -> Array:
         """How large each column of the data is, or can become at the cost of the radius."""

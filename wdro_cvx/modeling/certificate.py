@@ -30,7 +30,7 @@ _TINY_RADIUS = 1e-8  # of the samples' spread; it stands for the limit from abov
 class WorstCase:
     """A distribution in the ball, as weighted points."""
 
-    #: Shape (m, d), also when ξ is a scalar.
+    #: Shape (m, d), also when ξ is a scalar; (m, T, d) when it is a matrix.
     points: Array
     #: They sum to 1.
     weights: Array
@@ -40,7 +40,7 @@ class WorstCase:
     y: Array | None
 
     def __repr__(self) -> str:
-        return f"WorstCase({len(self.points):,} points in {self.points.shape[1]} dimensions)"
+        return f"WorstCase({len(self.points):,} points in {self.points[0].size} dimensions)"
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -92,7 +92,8 @@ class Certificate:
         flipped = np.zeros(len(worst.origin), dtype=bool)
         if worst.y is not None and self._samples.labels is not None and worst.y.ndim == 1:
             flipped = worst.y != self._samples.labels[worst.origin]
-        moves = plots.Arrivals(worst.points, worst.weights, worst.origin, flipped)
+        flat = worst.points.reshape(len(worst.origin), -1)
+        moves = plots.Arrivals(flat, worst.weights, worst.origin, flipped)
         return plots.transport(ax, self._samples, moves, columns)
 
 
@@ -186,6 +187,7 @@ def _gather(distribution: Distribution, samples: Samples) -> WorstCase:
         points[rows] = part.data()[:, :size]
         if labels is not None and part.flipped:
             labels[rows] *= -1
+    points = points.reshape(-1, *samples.shape) if len(samples.shape) == 2 else points
     arrays = points, distribution.mass[order], origin[order], labels
     for array in (each for each in arrays if each is not None):
         array.flags.writeable = False

@@ -17,7 +17,8 @@ from wdro_cvx.errors import AccuracyWarning, InfiniteRiskError
 from wdro_cvx.modeling.batch import Batch
 from wdro_cvx.modeling.checked import checked_bound
 from wdro_cvx.modeling.robust_risk import RobustRisk
-from wdro_cvx.proof.affine_pieces import has_closed_suprema
+from wdro_cvx.proof.affine_pieces import has_closed_suprema, slope_norms
+from wdro_cvx.proof.chance import worst_quantiles
 from wdro_cvx.proof.model import Model
 from wdro_cvx.risks.quantile import Quantile
 
@@ -53,6 +54,12 @@ def entries(robust_risk: RobustRisk) -> list[RobustRisk]:
     return [entry(robust_risk, place) for place in range(size_of(robust_risk))]
 
 
+def margin_of(robust_risk: RobustRisk) -> cp.Expression:
+    """What is at least 0 in a probability's event. Its loss is the negation of that."""
+    assert isinstance(robust_risk.loss, cp.Expression)
+    return robust_risk.loss.args[0]
+
+
 def is_supremum(robust_risk: RobustRisk) -> bool:
     return robust_risk.measure == Quantile(0.0)
 
@@ -63,11 +70,21 @@ def has_lipschitz_bound(robust_risk: RobustRisk) -> bool:
     return is_plain and robust_risk.measure.is_piecewise_linear
 
 
-def _quick_bounds(robust_risk: RobustRisk, batch: Batch | None) -> tuple[Array, Array]:
-    """Upper bounds on all the entries without a search, and which of them are exact."""
+def _closed_forms(robust_risk: RobustRisk, batch: Batch | None) -> tuple[Array, Array]:
+    """The entries' values without a search, and which of them are right."""
     if batch and is_supremum(robust_risk) and has_closed_suprema(batch.transport):
         values = batch.pieces.largest(batch.suprema(batch.decisions.value()).values)
         return values, np.ones(batch.size, dtype=bool)
+    measure = robust_risk.measure
+    if batch and isinstance(measure, Quantile) and measure.alpha and batch.transport.region is None:
+        (slopes, offsets), first = (
+            batch.pieces.forms.at(batch.decisions.value()),
+            batch.pieces.starts,
+        )
+        table = slopes[first] @ batch.group.data.T + offsets[first, None]
+        norms = slope_norms(batch.transport, slopes[first])
+        values = worst_quantiles(table, norms, batch.group.weights, measure.alpha, batch.transport)
+        return values, batch.pieces.counts == 1
     if batch and has_lipschitz_bound(robust_risk):
         bounds = batch.risk_bounds(batch.decisions.value(), robust_risk.measure)
         return bounds.values, batch.is_closed_form
@@ -90,7 +107,7 @@ def worst_case_bounds(robust_risk: RobustRisk, radius: float | None = None) -> t
 def _worst_cases(robust_risk: RobustRisk, radius: float | None) -> tuple[Array, bool, list[str]]:
     is_scalar, proven, warnings = not shape_of(robust_risk), True, []
     batch = None if is_scalar else Batch.read(robust_risk.loss, robust_risk.ball, radius)
-    values, is_exact = _quick_bounds(robust_risk, batch)
+    values, is_exact = _closed_forms(robust_risk, batch)
     for place in np.flatnonzero(~is_exact).tolist():
         try:
             checked = checked_bound(entry(robust_risk, place).read(radius))

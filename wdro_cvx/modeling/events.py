@@ -39,9 +39,3 @@ def probability(event: cp.Constraint | list[cp.Constraint], ball: WassersteinBal
 def probability_of(margin: cp.Expression, ball: WassersteinBall) -> RobustRisk:
     """The largest P(margin ≥ 0). The event family takes the set where a loss is at most 0."""
     return RobustRisk("probability", -margin, ball, (FAMILY,))
-
-
-def margin_of(robust_risk: RobustRisk) -> cp.Expression:
-    """What ``probability_of`` was given."""
-    assert isinstance(robust_risk.loss, cp.Expression)
-    return robust_risk.loss.args[0]

@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, field
-
 import cvxpy as cp
 import numpy as np
 
@@ -17,10 +15,10 @@ from wdro_cvx.constraints.chance.constraint import Chance
 from wdro_cvx.constraints.chance.event import AffineEvent
 from wdro_cvx.constraints.chance.relaxation import DecisionBox, piece_quantiles, relax
 from wdro_cvx.constraints.chance.restriction import restrict
-from wdro_cvx.constraints.limits import Limit
+from wdro_cvx.constraints.chance.subproblems import Approximation
 from wdro_cvx.errors import InvalidInputError, UnsupportedLossError
 from wdro_cvx.modeling.batch import Batch
-from wdro_cvx.modeling.events import margin_of
+from wdro_cvx.modeling.entries import margin_of
 from wdro_cvx.modeling.robust_risk import RobustRisk
 from wdro_cvx.modeling.value_at_risk import ValueAtRisk
 
@@ -32,30 +30,14 @@ def is_chance(risk: RobustRisk) -> bool:
     return isinstance(risk, ValueAtRisk) or (risk.name == "probability" and bool(risk.variables))
 
 
-@dataclass(eq=False)
-class Approximation:
-    """Constraints and convex limits in place of chance constraints."""
-
-    constraints: list[cp.Constraint] = field(default_factory=list)
-    limits: list[Limit] = field(default_factory=list)
-    obstacles: list[str] = field(default_factory=list)  # to a relaxation's being exact
-    given_up: list[bytes] = field(default_factory=list)  # tells one restriction from another
-    binaries: int = 0
-
-    def __add__(self, other: Approximation) -> Approximation:
-        return Approximation(
-            *(a + b for a, b in zip(vars(self).values(), vars(other).values(), strict=True))
-        )
-
-
 class ChanceBlock:
     def __init__(self, stack: Stack) -> None:
-        self.stack, self.impossible, found = stack, False, []
+        self.stack, self.is_impossible, found = stack, False, []
         for risk, bound in map(stack.entry, range(stack.size)):
             if isinstance(risk, ValueAtRisk):
                 found.append(Chance(risk, bound, False, None))
             elif (eps := _read_eps(risk, bound)) < 0:
-                self.impossible = True
+                self.is_impossible = True
             elif eps < 1:
                 margin = ValueAtRisk(risk.name, margin_of(risk), risk.ball, eps)
                 found.append(Chance(margin, cp.Constant(0.0), True, None))
@@ -65,7 +47,7 @@ class ChanceBlock:
             self.batch = Batch.read(margins, stack.ball)
         for place, chance in enumerate(found):
             if self.batch and chance.alpha:
-                chance.event = AffineEvent(self.batch, place, chance.alpha)
+                chance.event = AffineEvent(self.batch, place, chance.alpha, chance.is_strict)
             elif not self.batch:
                 _check_convex(chance)
         if self.batch:
@@ -82,10 +64,6 @@ class ChanceBlock:
             ties.append(emitted.expression(binaries) == cp.Variable(binaries.height, boolean=True))
         return [*ties, *emitted.constraints]
 
-    def safe_forms(self, slack: float) -> Approximation:
-        """CVaR of each margin, as the user would have written it."""
-        return Approximation(limits=[chance.safe_limit(0.0, slack) for chance in self.chances])
-
     def restriction(
         self, extra: int, share: float, slack: float, *, prefer_safe: bool
     ) -> Approximation:
@@ -94,20 +72,15 @@ class ChanceBlock:
         v = self.batch.decisions.value() if self.batch else np.ones(1)
         terms = self.batch.terms(v) if self.batch else np.zeros(0)
         for chance in self.chances:
-            event = chance.event
-            if (
-                event is None
-                or not chance.has_restriction
-                or (prefer_safe and chance.needs_safe_forms)
-            ):
-                result.limits.append(limit := chance.safe_limit(share, slack))
-                result.given_up.append((limit.robust_risk.ball.weights == 0).tobytes())
-            elif chance.quantile_range:
-                slacks = slack * chance.is_strict * terms[event.own]
+            event, is_safe = chance.event, prefer_safe and chance.needs_safe_forms
+            if event is None or is_safe or not chance.has_restriction:
+                result.limits.append(chance.safe_limit(share, slack))
+                continue
+            slacks = slack * chance.is_strict * terms[event.own] * ~event.is_rounded
+            if chance.quantile_range:
                 program.nonpositive(event.forms.offsets + chance.quantile_range[1] + slacks)
             else:
-                slacks = slack * chance.is_strict * terms[event.own]
-                result.given_up.append(restrict(program, event, v, extra, slacks).tobytes())
+                restrict(program, event, v, extra, slacks)
         result.constraints = self._constraints(program)
         return result
 
@@ -118,7 +91,9 @@ class ChanceBlock:
         columns = [event.forms.slopes.cols for event in events if event]
         return np.setdiff1d(np.concatenate([[0], *columns]), [0])
 
-    def relaxation(self, box: DecisionBox | None = None, *, with_binaries: bool) -> Approximation:
+    def relaxation(
+        self, box: DecisionBox | None = None, *, with_binaries: bool = False
+    ) -> Approximation:
         """Without binaries, each half-space with a fixed slope keeps its own chance constraint."""
         program, result, binaries = self._program(), Approximation(), [Linear.zeros(0)]
         for chance in self.chances:
@@ -141,12 +116,12 @@ class ChanceBlock:
                 binaries.append(z)
             result.obstacles += [obstacle] if obstacle else []
         result.constraints = self._constraints(program, Linear.stack(binaries))
-        result.constraints += [cp.Constant(1.0) <= 0] * self.impossible
+        result.constraints += [cp.Constant(1.0) <= 0] * self.is_impossible
         result.binaries = sum(z.height for z in binaries)
         return result
 
     def describe(self) -> list[str]:
-        obstacles = self.relaxation(with_binaries=False).obstacles
+        obstacles = self.relaxation().obstacles
         events = [chance.event for chance in self.chances if chance.event]
         mixed = [
             chance.event for chance in self.chances if _takes_binaries(chance) and chance.event
@@ -154,11 +129,11 @@ class ChanceBlock:
         binaries = sum(len(np.unique(event.local.pairs[1])) for event in mixed)
         pieces = sum(event.forms.count for event in events)
         return [
-            f"structure:     {len(self.chances):,} chance constraints"
-            + f", on {pieces:,} half-spaces in all" * bool(events),
+            f"structure:     chance constraints: {len(self.chances):,}"
+            + f"; half-spaces in all: {pieces:,}" * bool(events),
             "decisions:     the cvar form, then convex restrictions that give up samples",
             "lower bound:   a quantile for each fixed slope"
-            + f", then a mixed-integer program with {binaries:,} binaries" * bool(binaries),
+            + f", then a program with {binaries:,} binaries" * bool(binaries),
             f"exact:         no: {obstacles[0]}" if obstacles else "exact:         yes",
         ]
 

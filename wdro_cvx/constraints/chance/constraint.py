@@ -9,7 +9,6 @@ import cvxpy as cp
 import numpy as np
 
 from wdro_cvx._backend.numerics import Array
-from wdro_cvx.constraints.chance.distances import allowed_mass, groups_with_a_safe_one
 from wdro_cvx.constraints.chance.event import AffineEvent
 from wdro_cvx.constraints.chance.relaxation import piece_quantiles
 from wdro_cvx.constraints.limits import Limit
@@ -20,6 +19,7 @@ from wdro_cvx.modeling.robust_risk import RobustRisk
 from wdro_cvx.modeling.supremum import Supremum
 from wdro_cvx.modeling.value_at_risk import PROBABILITY_TOL, ValueAtRisk, safe_form, worst_samples
 from wdro_cvx.proof.bounds import SearchOptions
+from wdro_cvx.proof.chance import allowed_mass, groups_with_a_safe_one
 from wdro_cvx.risks.quantile import MASS_ROUNDING
 
 _LARGE_RESTRICTION = 300_000  # nonzeros from which safe forms, which grow by rows, are quicker
@@ -45,7 +45,7 @@ class Chance:
         event = self.event
         if event is None or not event.is_fixed or event.forms.count > 1:
             return None
-        if not event.meets_support or (event.is_local and not event.obstacle):
+        if not event.is_blocked:
             return piece_quantiles(event), piece_quantiles(event)
         if self.risk.exceedance(self.risk.ball.radius) is None:
             return None
@@ -67,7 +67,7 @@ class Chance:
         """Whether they can see something that the restriction cannot."""
         if self.event is None or not self.has_restriction:
             return True
-        return self.event.meets_support and bool(self.event.obstacle) and not self.quantile_range
+        return self.event.is_blocked and not self.quantile_range
 
     def terms(self) -> float:
         """The size of the margin's terms at the variables' values."""
@@ -75,11 +75,8 @@ class Chance:
             return float(term_sizes(self.risk)[0] + abs(self.bound.value))
         event, v = self.event, self.event.batch.decisions.value()
         slopes, offsets = event.forms.at(v)
-        return float(
-            event.batch.terms(v)[event.own][
-                np.argmax((slopes @ event.data.T).max(axis=1) + offsets)
-            ]
-        )
+        worst = np.argmax((slopes @ event.data.T).max(axis=1) + offsets)
+        return float(event.batch.terms(v)[event.own][worst])
 
     def safe_limit(self, share: float, slack: float) -> Limit:
         """CVaR, once the worst samples with this share of α have been given up."""
@@ -101,10 +98,8 @@ class Chance:
             near = ball._around(ball._samples.take(rows), ball.radius)
             if ball.p < np.inf:
                 margin = ball.radius / self.alpha ** (1 / ball.p) * (1 - MASS_ROUNDING)
-                near._transport, near._flip_cost = (
-                    replace(ball._transport, p=np.inf, radius=margin),
-                    np.inf,
-                )
+                near._transport = replace(ball._transport, p=np.inf, radius=margin)
+                near._flip_cost = np.inf
             limits.append(Limit(RiskAtom.of(Supremum(self.risk.loss, near)), self.bound))
         return limits
 

@@ -12,12 +12,19 @@ from wdro_cvx._backend.numerics import Array, product, ratio
 from wdro_cvx._backend.program import Program
 from wdro_cvx.ambiguity.transport import Transport
 from wdro_cvx.constraints.affine_block import aliased
-from wdro_cvx.constraints.chance.distances import allowed_mass, least_gap, quantiles
 from wdro_cvx.constraints.supremum_block import reachable_maxima
 from wdro_cvx.losses.forms import Forms
 from wdro_cvx.modeling.batch import Batch
-from wdro_cvx.proof.affine_pieces import has_closed_suprema, is_local, local_maxima, slope_norms
+from wdro_cvx.proof.affine_pieces import (
+    has_closed_suprema,
+    is_local,
+    local_maxima,
+    reaches_everywhere,
+    slope_norms,
+)
+from wdro_cvx.proof.chance import allowed_mass, least_gap, quantiles
 
+_ON_FACE = 1e-12  # of its terms: as near as the event's oracle takes a point to be on a face
 _SAME = 1e-12  # relative: slopes that agree this far at random decisions are the same functions
 
 
@@ -36,8 +43,12 @@ class SampleRows:
     @cached_property
     def table(self) -> Array:
         """The random terms, (pieces, samples), for fixed slopes."""
-        slopes = self.event.forms.at(self.event.origin)[0]
-        return local_maxima(self.transport, slopes, np.zeros(len(slopes)), self.event.data)
+        slopes, offsets = self.event.forms.at(self.event.origin)
+        table = local_maxima(self.transport, slopes, np.zeros(len(slopes)), self.event.data)
+        rounded, constants = self.event.is_rounded, offsets[self.event.is_rounded, None]
+        noise = _ON_FACE * (np.abs(table[rounded]) + np.abs(constants))
+        table[rounded] = np.floor(table[rounded] + constants + noise) + 1 - constants
+        return table
 
     @cached_property
     def quantiles(self) -> Array:
@@ -61,18 +72,34 @@ class SampleRows:
 
 
 class AffineEvent:
-    def __init__(self, batch: Batch, entry: int, alpha: float) -> None:
+    def __init__(self, batch: Batch, entry: int, alpha: float, is_strict: bool) -> None:
+        self._is_strict = is_strict
         self.batch, self.alpha, self.own = batch, alpha, batch.pieces.of(entry)
         self.forms: Forms = batch.pieces.take(np.arange(self.own.start, self.own.stop))
         self.data, self.weights = batch.group.data, batch.group.weights
         self.is_fixed = bool(batch.pieces.has_fixed_slope[self.own].all())
-        self.origin = np.eye(1, batch.decisions.size)[0]
+        self.origin = batch.origin
         self.transport = transport = batch.transport
         if self.is_fixed and not self.norms(self.origin).any():  # nothing that moves matters
             self.transport = transport = replace(transport, radius=0.0, region=None)
         self.is_local = is_local(transport)
         #: If all of α were equally near, it would have to be this far; so most samples are.
         self.margin = transport.radius / alpha ** (1 / transport.p)
+
+    @cached_property
+    def is_rounded(self) -> Array:
+        """The pieces k + c, with k a sum of integer decisions, that must be below 0.
+
+        Such a piece is written k + ⌊c⌋ + 1 ≤ 0, which keeps the boundary out of the relaxation.
+        """
+        if not (self._is_strict and self.is_local and self.is_fixed):
+            return np.zeros(self.forms.count, dtype=bool)
+        inputs, offsets = self.batch.decisions.inputs, self.forms.offsets
+        kinds = (getattr(each, "attributes", {}) for each in inputs)
+        flags = [True in (kind.get("integer"), kind.get("boolean")) for kind in kinds]
+        is_integer = np.repeat([True, *flags], [1, *(each.size for each in inputs)])
+        is_whole = is_integer[offsets.cols] & ((offsets.vals % 1 == 0) | (offsets.cols == 0))
+        return np.bincount(offsets.rows[~is_whole], minlength=offsets.height) == 0
 
     def norms(self, v: Array) -> Array:
         return slope_norms(self.transport, self.forms.at(v)[0])
@@ -107,7 +134,10 @@ class AffineEvent:
     def plain(self) -> SampleRows:
         """With no move. A positive radius keeps the mass that is given up below α."""
         transport = replace(self.transport, radius=0.0, region=None)
-        return SampleRows(self, transport, allowed_mass(self.alpha, is_strict=True))
+        # Unless the decisions can leave only slopes on what does not move.
+        moves_all = reaches_everywhere(self.transport) and self.data.shape[1] == transport.size
+        is_strict = self.is_fixed or moves_all
+        return SampleRows(self, transport, allowed_mass(self.alpha, is_strict=is_strict))
 
     @cached_property
     def longest_move(self) -> float:
@@ -144,6 +174,26 @@ class AffineEvent:
         return not all(region.contains(self.data[:, :size] + step).all() for step in steps)
 
     @cached_property
+    def ceilings(self) -> Array | None:
+        """The largest aⱼ·ξ on a box that is in the way, if each piece has one coordinate.
+
+        The box then leaves a piece's distances as they are, unless it makes them all infinite.
+        """
+        region, slopes = self.transport.box, self.forms.at(self.origin)[0]
+        if self.is_local or not (self.is_fixed and region and self.meets_support):
+            return None
+        if region.is_discrete or (np.count_nonzero(slopes, axis=1) != (self.factors > 0)).any():
+            return None
+        return region.maximise(slopes[:, : self.transport.size])[0]
+
+    @property
+    def is_blocked(self) -> bool:
+        """Whether the support changes the distances in a way that no row here describes."""
+        if self.is_local:
+            return self.local.transport.radius < self.transport.radius
+        return self.meets_support and self.ceilings is None
+
+    @cached_property
     def local(self) -> SampleRows:
         """With moves up to ``margin``. That is the constraint for p = inf, or a relaxation.
 
@@ -160,7 +210,7 @@ class AffineEvent:
     @property
     def obstacle(self) -> str | None:
         """Why the relaxation with binaries is not the constraint itself."""
-        if self.meets_support and not (self.is_local and self.local.transport.radius):
+        if self.is_blocked:
             return "the support blocks some of the moves"
         if self.is_local:
             return None

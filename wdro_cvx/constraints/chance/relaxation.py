@@ -17,10 +17,10 @@ import numpy as np
 from wdro_cvx._backend.linear import Linear
 from wdro_cvx._backend.numerics import Array, blocks, product, ratio
 from wdro_cvx._backend.program import Program
-from wdro_cvx.constraints.affine_block import norms
-from wdro_cvx.constraints.chance.distances import least_gap, least_shift, quantiles
 from wdro_cvx.constraints.chance.event import AffineEvent, SampleRows, slope_ranges
+from wdro_cvx.constraints.chance.restriction import bound_norms
 from wdro_cvx.proof.affine_pieces import slope_norms
+from wdro_cvx.proof.chance import least_gap, quantiles, worst_quantiles
 
 
 @dataclass(frozen=True, eq=False)
@@ -34,17 +34,12 @@ class DecisionBox:
 
 def piece_quantiles(event: AffineEvent) -> Array:
     """For fixed slopes: each aⱼ·ξ's own worst value at risk, or less where a support blocks."""
-    if event.is_local or event.meets_support:
+    if event.is_local or event.is_blocked:
         return event.local.quantiles
-    transport, rows = event.transport, event.plain
-    found = [
-        factor
-        * least_shift(-own / factor, event.weights, event.alpha, transport.radius, transport.p)
-        if factor
-        else quantile
-        for own, factor, quantile in zip(rows.table, event.factors, rows.quantiles, strict=True)
-    ]
-    return np.array(found)
+    found = worst_quantiles(
+        event.plain.table, event.factors, event.weights, event.alpha, event.transport
+    )
+    return found if event.ceilings is None else np.minimum(found, event.ceilings)
 
 
 def relax(
@@ -68,19 +63,25 @@ def relax(
     if longest == np.inf:
         program.nonpositive(values - z.take(places) * big)
         return z, obstacle
-    t, r = program.new(1, nonneg=True), program.new(len(used), nonneg=True)
+    t, r, binaries = program.new(1, nonneg=True), program.new(len(used), nonneg=True), z
     factors, norm = event.factors, Linear.constant([1.0]) if event.is_fixed else program.new(1)
+    waived = Linear.zeros(len(factors))  # what a piece that is out of reach is spared
+    if event.ceilings is not None:
+        closed = np.flatnonzero(np.isfinite(event.ceilings))
+        beyond = program.new(len(closed))
+        steps = (beyond * (event.ceilings - rows.quantiles)[closed]).place(closed, len(factors))
+        program.nonpositive(rows.quantile_rows() + steps)
+        waived = (beyond * (longest * factors[closed])).place(closed, len(factors))
+        binaries = Linear.stack([z, beyond])
     if event.is_fixed:
-        program.nonpositive(rows.quantile_rows() + t.tile(len(factors)) * factors)
+        program.nonpositive(rows.quantile_rows() + t.tile(len(factors)) * factors - waived)
     else:
-        program.nonpositive(
-            norms(program, event.forms, event.transport) - norm.tile(len(factors)) * factors
-        )
-    credits = t.tile(len(used)) - r
+        bound_norms(program, event, norm, factors)
+    credits, values = t.tile(len(used)) - r, values - waived.take(pieces)
     program.nonpositive(values + credits.take(places) * factors[pieces] - z.take(places) * big)
     program.nonpositive(Linear.stack([credits + (z - np.ones(len(used))) * longest, t - longest]))
     program.nonpositive(r.dot(weights[used]) + norm * event.transport.radius - t * event.alpha)
-    return z, None
+    return binaries, None
 
 
 def _largest_norms(event: AffineEvent, box: DecisionBox | None) -> Array:

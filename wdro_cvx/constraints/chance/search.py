@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import time
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import partial
 from importlib import import_module
 from typing import Any
@@ -12,23 +12,16 @@ from typing import Any
 import cvxpy as cp
 import numpy as np
 
-from wdro_cvx._backend.cvxpy_internals import Snapshot
-from wdro_cvx.constraints.block import Block
-from wdro_cvx.constraints.chance.block import Approximation, ChanceBlock
+from wdro_cvx._backend.cvxpy_internals import Snapshot, set_value
+from wdro_cvx._backend.expressions import value_of
+from wdro_cvx.constraints.chance.block import ChanceBlock
 from wdro_cvx.constraints.chance.box import decision_box
-from wdro_cvx.constraints.generation import (
-    UNBOUNDED,
-    Solution,
-    blocks_of,
-    generate,
-    stacks_of,
-    with_rows,
-)
-from wdro_cvx.constraints.limits import Limit
-from wdro_cvx.errors import InfiniteRiskError, SolverFailedError
+from wdro_cvx.constraints.chance.subproblems import Approximation, Subproblem
+from wdro_cvx.constraints.generation import UNBOUNDED, Solution
 from wdro_cvx.methods import choice
-from wdro_cvx.methods.epigraph import EpigraphForm, Result, Settings
+from wdro_cvx.methods.epigraph import Result
 from wdro_cvx.methods.verification import settle
+from wdro_cvx.modeling.entries import worst_case_bounds
 
 # How far, relative to its terms, each piece must stay from the closed event; try after try.
 _SLACKS = (2e-9, 5e-8, 1e-5)
@@ -51,238 +44,186 @@ _NO_HEURISTICS = {
 }
 
 
-@dataclass(frozen=True, eq=False)
-class _Incumbent:
-    solution: Solution
-    values: Snapshot
-
-
 class ChanceSearch:
-    def __init__(
-        self,
-        form: EpigraphForm,
-        blocks: list[Block],
-        chances: list[ChanceBlock],
-        method: str,
-        settings: Settings,
-    ) -> None:
-        self.form, self.blocks, self.chances = form, blocks, chances
-        self.method, self.settings = method, settings
-        self._stand_ins = [
-            limit for block in chances for limit in block.stack.limits if limit.is_stand_in
-        ]
-        others = [
-            limit.bound for block in blocks for limit in block.stack.limits if limit.is_stand_in
-        ]
-        self._variables = [
-            *form.all_variables,
-            *others,
-            *(limit.bound for limit in self._stand_ins),
-        ]
-        self._best: _Incumbent | None = None
-        self._unbounded: Solution | None = None
-        self._lower, self._is_infeasible = form.trivial_bound, False
+    def __init__(self, problem: Subproblem, blocks: list[ChanceBlock]) -> None:
+        self.settings, self.blocks = problem.settings, blocks
+        self.problem = replace(problem, settings=replace(problem.settings, verbose=False))
+        self.chances = [chance for block in blocks for chance in block.chances]
+        stacks = [each.stack for each in problem.blocks] + [each.stack for each in blocks]
+        stand_ins = [limit.bound for stack in stacks for limit in stack.limits if limit.is_stand_in]
+        self._variables = problem.form.all_variables + stand_ins
+        self._best: Solution | None = None
+        self._best_values = Snapshot([])
+        self._lower, self._is_interrupted = problem.form.trivial_bound, False
         self._start, self._step_seconds = time.monotonic(), 0.0
 
     @property
-    def upper(self) -> float:
-        return self._best.solution.result.upper if self._best else np.inf
+    def _upper(self) -> float:
+        return self._best.result.upper if self._best else np.inf
+
+    def _is_near(self, lower: float, upper: float, factor: float = 1.0) -> bool:
+        assert self._best is not None
+        gap = replace(self._best.result, lower=lower, upper=upper)
+        return gap.gap_is_within(factor * self.settings.tol)
 
     @property
     def _is_done(self) -> bool:
-        if self._unbounded or self._is_infeasible or self.settings.is_late:
+        if self._upper == -np.inf or self._lower == np.inf or self.settings.is_late:
             return True
-        if self._best is None:
-            return False
-        return replace(self._best.solution.result, lower=self._lower).gap_is_within(
-            self.settings.tol
-        )
+        return self._best is not None and self._is_near(self._lower, self._upper)
 
     def run(self) -> Solution:
-        convex = self._all(lambda block: block.relaxation(with_binaries=False))
-        if not any(block.impossible for block in self.chances):
-            self._attempt(
-                lambda slack: self._all(lambda block: block.safe_forms(slack)), (0.0, *_SLACKS)
-            )
-        has_point = not self._is_done and self._relax(convex, self.settings)
-        if self._best:
-            self._best.values.restore()
-        if self._best or has_point:
+        convex = self._all(ChanceBlock.relaxation)
+        if not any(block.is_impossible for block in self.blocks):
+            self._attempt(partial(self._safe_forms, 0.0), (0.0, *_SLACKS))
+        if not self._is_done:
+            # With no decision yet, an error here is the user's problem's.
+            self._learn((self.problem.attempt if self._best else self.problem.solve)(convex))
+        if not self._is_done and (self._best or self._least_violation(0.0)):
+            self._best_values.restore()
             self._descend()
         obstacles = convex.obstacles if self._is_done else self._branch(convex)
-        return self._answer(obstacles)
+        return self._answer(next(iter(obstacles), None))
 
     def _all(self, make: Callable[[ChanceBlock], Approximation]) -> Approximation:
-        return sum(map(make, self.chances), Approximation())
+        return sum(map(make, self.blocks), Approximation())
 
-    def solve(
-        self, approximation: Approximation, settings: Settings, form: EpigraphForm | None = None
-    ) -> Solution | None:
-        """None if the solver fails, or no decision makes a limit finite."""
-        form = with_rows(form or self.form, approximation.constraints)
-        try:
-            stacks = stacks_of(approximation.limits)
-            more = [block for stack in stacks for block in blocks_of(stack, self.method)]
-            return generate(form, self.blocks + more, self.method, replace(settings, verbose=False))
-        except (InfiniteRiskError, SolverFailedError):
-            if not approximation.limits and not self._best and not self._step_seconds:
-                raise
-            return None
+    def _safe_forms(self, share: float, slack: float) -> Approximation:
+        return Approximation(limits=[chance.safe_limit(share, slack) for chance in self.chances])
+
+    def _restriction(self, extra: int, share: float, is_safe: bool, slack: float) -> Approximation:
+        return self._all(lambda block: block.restriction(extra, share, slack, prefer_safe=is_safe))
 
     def _attempt(
         self, restriction: Callable[[float], Approximation], slacks: tuple[float, ...] = _SLACKS
     ) -> bool:
-        """Solve a restriction, and keep its decision if it is better and proven. Whether it is."""
-        start, before = Snapshot.of(self._variables), self.upper
+        """Keep a restriction's decision if it is better, and proven. Whether that is progress."""
+        start, before = Snapshot.of(self._variables), self._upper
+        if slacks[0] and self.problem.form.is_integer:  # where any slack may cost a whole unit
+            slacks = (0.0, *slacks)
         for slack in slacks:
-            clock = time.monotonic()
-            solution = self.solve(restriction(slack), self.settings)
+            clock, solution = time.monotonic(), self.problem.attempt(restriction(slack))
             self._step_seconds = time.monotonic() - clock
             if solution and solution.result.status in UNBOUNDED:
-                self._unbounded = solution
-            if (
-                not solution
-                or not solution.result.upper < self.upper
-                or solution.result.value is None
-            ):
+                solution.result.upper, self._best = -np.inf, solution
+            if not (solution and solution.result.upper < self._upper):
                 break
-            if all(
-                chance.holds(self.settings) for block in self.chances for chance in block.chances
-            ):
-                self._best = _Incumbent(solution, Snapshot.of(self._variables))
-                self._report("restriction")
-                progress = replace(solution.result, lower=self.upper, upper=before)
-                return not progress.gap_is_within(_PROGRESS * self.settings.tol)
+            if all(chance.holds(self.settings) for chance in self.chances):
+                self._best, self._best_values = solution, Snapshot.of(self._variables)
+                self._report()
+                return not self._is_near(self._upper, before, _PROGRESS)
             if self.settings.is_late:
                 break
-            if slack:
-                start.restore()
         start.restore()
         return False
 
-    def _descend(self, steps: int = _MAX_STEPS) -> None:
+    def _least_violation(self, share: float) -> bool:
+        """Where no safe form is feasible, go where they fail least (ALSO-X, Jiang and Xie 2022)."""
+        excess, limits = cp.Variable(nonneg=True), self._safe_forms(share, 0.0).limits
+        loosened = Approximation(limits=[replace(a, bound=a.bound + excess) for a in limits])
+        start, solution = (
+            Snapshot.of(self._variables),
+            self.problem.minimising(excess).attempt(loosened),
+        )
+        if not (is_found := bool(solution and solution.result.value is not None)):
+            start.restore()
+        return is_found
+
+    def _descend(self) -> None:
         """From the variables' values, give up the unsafe samples and solve again, while it pays."""
-        chances = [chance for block in self.chances for chance in block.chances]
-        origin, extra = Snapshot.of(self._variables), 0
-        for step in range(steps if any(each.has_restriction for each in chances) else 0):
+        extra = 0
+        for _ in range(_MAX_STEPS if any(each.has_restriction for each in self.chances) else 0):
             if self._is_done or extra > _PATIENCE:
                 break
-            extra = (
-                0
-                if self._attempt(partial(self._restriction, extra, _SHARES[min(step, 2)], False))
-                else extra + 1
-            )
-        for share in _SHARES if any(each.needs_safe_forms for each in chances) else ():
+            is_better = self._attempt(partial(self._restriction, extra, _SHARES[1], False))
+            extra = 0 if is_better else extra + 1
+        if self._best and not any(each.needs_safe_forms for each in self.chances):
+            return
+        for share in _SHARES:
             if self._is_done:
                 return
-            (self._best.values if self._best else origin).restore()
+            self._best_values.restore()
             self._attempt(partial(self._restriction, 0, share, True))
+            if not self._best:
+                self._least_violation(share)
 
-    def _restriction(
-        self, extra: int, share: float, prefer_safe: bool, slack: float
-    ) -> Approximation:
-        return self._all(
-            lambda block: block.restriction(extra, share, slack, prefer_safe=prefer_safe)
-        )
-
-    def _relax(self, relaxation: Approximation, settings: Settings) -> bool:
-        """Raise the lower bound. Returns whether the variables hold the relaxation's decision."""
-        if (solution := self.solve(relaxation, settings)) is None:
-            return False
-        self._raise_to(solution.result.lower if solution.result.proven else -np.inf)
-        return solution.result.value is not None
-
-    def _raise_to(self, lower: float) -> None:
-        self._lower, self._is_infeasible = max(self._lower, lower), lower == np.inf
-        self._report("relaxation")
+    def _learn(self, relaxed: Solution | None) -> None:
+        if relaxed and relaxed.result.proven:
+            self._lower = max(self._lower, relaxed.result.lower)
+            self._is_interrupted |= relaxed.result.status == cp.USER_LIMIT
+            self._report()
 
     def _branch(self, convex: Approximation) -> list[str]:
         """The relaxation with binaries; or, for want of one, over groups of samples."""
-        bounded = self._until(bool(convex.obstacles))
-        boxes = {block: decision_box(self, block, convex, bounded) for block in self.chances}
+        problem = self._in_time(is_inexact=bool(convex.obstacles))
+        boxes = {block: decision_box(block, problem, convex, self._upper) for block in self.blocks}
         mixed = self._all(lambda block: block.relaxation(boxes[block], with_binaries=True))
+        is_cut_short = problem.settings.is_late
         if mixed.binaries and not self.settings.is_late:
-            settings = self._until(bool(mixed.obstacles))
+            problem = self._in_time(is_inexact=bool(mixed.obstacles))
             if mixed.binaries <= _SMALL_TREE:
-                settings = replace(
-                    settings,
-                    solver=replace(settings.solver, options=_quick(settings.solver.options)),
-                )
-            if self._relax(mixed, settings):
+                problem = problem.with_solver(options=_no_heuristics(self.settings.solver.options))
+            self._learn(solution := problem.attempt(mixed))
+            if solution and solution.result.value is not None:
                 self._descend()
         elif self._lower == -np.inf or not convex.constraints:
-            for chance in (each for block in self.chances for each in block.chances):
-                self._raise_to(self.least(convex, chance.alternatives(), bounded))
-        return mixed.obstacles
+            for chance in self.chances:
+                groups = [convex + Approximation(limits=[each]) for each in chance.alternatives()]
+                self._lower = max(self._lower, problem.lower_bound(groups))
+        self._is_interrupted |= is_cut_short
+        return convex.obstacles if is_cut_short else mixed.obstacles
 
-    def least(
-        self,
-        convex: Approximation,
-        alternatives: list[Limit],
-        settings: Settings,
-        form: EpigraphForm | None = None,
-    ) -> float:
-        """A lower bound on the objective, given that one of the alternatives holds."""
-        least = np.inf
-        for limit in alternatives:
-            solution = (
-                None
-                if settings.is_late
-                else self.solve(convex + Approximation(limits=[limit]), settings, form)
-            )
-            if not (solution and solution.result.proven and solution.result.lower > -np.inf):
-                return -np.inf
-            least = min(least, solution.result.lower)
-        return least
-
-    def _until(self, is_inexact: bool) -> Settings:
+    def _in_time(self, *, is_inexact: bool) -> Subproblem:
         """With a deadline that leaves time to turn a relaxation's point into a decision."""
-        now, solver = time.monotonic(), self.settings.solver
-        deadline = solver.deadline - min(
-            _LAST_STEPS * self._step_seconds, (solver.deadline - now) / 2
-        )
+        now, deadline = time.monotonic(), self.settings.solver.deadline
+        deadline -= min(_LAST_STEPS * self._step_seconds, max(deadline - now, 0) / 2)
         if is_inexact:
             deadline = min(deadline, now + max(_LEAST_SECONDS, _TIME_FACTOR * (now - self._start)))
-        return replace(self.settings, solver=replace(solver, deadline=deadline))
+        return self.problem.with_solver(deadline=deadline)
 
-    def _report(self, step: str) -> None:
+    def _report(self) -> None:
         if self.settings.verbose:
-            print(f"chance, {step}: lower bound {self._lower:.9g}, upper bound {self.upper:.9g}")
+            print(f"chance constraints: the optimum is in [{self._lower:.9g}, {self._upper:.9g}]")
 
-    def _answer(self, obstacles: list[str]) -> Solution:
-        if self._unbounded:
-            return self._unbounded
+    def _answer(self, obstacle: str | None) -> Solution:
+        form = self.problem.form
         if self._best is None:
-            chosen = choice.choose(self.form, self.method, self.settings)
-            status = cp.INFEASIBLE if self._is_infeasible else cp.USER_LIMIT
-            return Solution(
-                chosen, Result(status, self._lower), obstacle=next(iter(obstacles), None)
-            )
-        self._best.values.restore()
-        solution, result = self._best.solution, self._best.solution.result
-        result.lower, result.proven, result.doubt = self._lower, True, None
-        result.status, solution.obstacle = cp.OPTIMAL, next(iter(obstacles), None)
-        if self._lower > result.upper and not replace(
-            result, lower=result.upper, upper=self._lower
-        ).gap_is_within(_PROGRESS * self.settings.tol):
+            result = Result(cp.INFEASIBLE if self._lower == np.inf else cp.USER_LIMIT, self._lower)
+            chosen = choice.choose(form, self.problem.method, self.settings)
+            return Solution(chosen, result, obstacle=obstacle)
+        if self._upper == -np.inf:
+            return self._best
+        self._best_values.restore()
+        result, self._best.obstacle = self._best.result, obstacle
+        if not self._is_done:
+            self._tighten(result)
+        result.status, result.lower, result.proven, result.doubt = (
+            cp.OPTIMAL,
+            self._lower,
+            True,
+            None,
+        )
+        if not self._is_near(result.upper, self._lower, _PROGRESS) and self._lower > result.upper:
             result.refute(f"the lower bound {self._lower:.9g} is above a feasible decision's value")
         result.lower = min(result.lower, result.upper)
-        settle(self.form, result, self.settings)
-        if (
-            result.status == cp.OPTIMAL_INACCURATE
-            and not obstacles
-            and self.settings.solver.deadline < np.inf
-        ):
-            result.status = cp.USER_LIMIT if self._until(False).is_late else result.status
-        return solution
+        settle(form, result, self.settings)
+        if result.status == cp.OPTIMAL_INACCURATE and self._is_interrupted and not obstacle:
+            result.status = cp.USER_LIMIT
+        return self._best
+
+    def _tighten(self, result: Result) -> None:
+        """A restriction may leave the variable for a value at risk above that value."""
+        for limit in (a for block in self.blocks for a in block.stack.limits if a.is_stand_in):
+            values, proven = worst_case_bounds(limit.robust_risk)
+            if proven:
+                set_value(
+                    limit.bound, np.minimum(limit.bound.value, values.reshape(limit.bound.shape))
+                )
+                result.value = result.upper = float(value_of(self.problem.form.objective))
 
 
-def _quick(options: dict[str, Any]) -> dict[str, Any]:
+def _no_heuristics(options: dict[str, Any]) -> dict[str, Any]:
     """The user's options, over those of ``_NO_HEURISTICS`` that this HiGHS knows."""
     known = import_module("highspy").HighsOptions()
-    ours = {
-        name: value
-        for name, value in _NO_HEURISTICS.items()
-        if hasattr(known, name) and name not in options
-    }
+    ours = {k: v for k, v in _NO_HEURISTICS.items() if hasattr(known, k) and k not in options}
     return options | {"highs_options": ours | options.get("highs_options", {})}

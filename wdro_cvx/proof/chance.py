@@ -10,6 +10,7 @@ import numpy as np
 from scipy.optimize import brentq
 
 from wdro_cvx._backend.numerics import Array, top_mass
+from wdro_cvx.ambiguity.transport import Transport
 from wdro_cvx.risks.quantile import MASS_ROUNDING
 
 _ROOT_TOL = 1e-15  # of the bracket
@@ -43,6 +44,19 @@ def quantiles(table: Array, weights: Array, mass: float) -> Array:
     skipped = (np.cumsum(weights[order], axis=1) <= mass).sum(axis=1)
     rows = np.arange(len(table))
     return table[rows, order[rows, np.minimum(skipped, len(weights) - 1)]]
+
+
+def worst_quantiles(
+    table: Array, norms: Array, weights: Array, alpha: float, transport: Transport
+) -> Array:
+    """With no support: the worst value at risk of affine losses, from their values and norms."""
+    radius, p = transport.radius, transport.p
+    found = quantiles(table, weights, allowed_mass(alpha, is_strict=False))
+    if p == np.inf or not radius:
+        return found + radius * norms
+    for row in np.flatnonzero(norms):
+        found[row] = norms[row] * least_shift(-table[row] / norms[row], weights, alpha, radius, p)
+    return found
 
 
 def least_gap(weights: Array, alpha: float) -> float:
