@@ -80,6 +80,13 @@ def test_the_supremum_on_curved_and_open_supports():
             wd.certify(wd.supremum(loss, plane))
 
 
+def test_a_small_slope_beside_large_terms_is_still_unbounded():
+    ball, x = wd.WassersteinBall(X, 0.1), cp.Variable(2)
+    x.value = np.array([1e-9, 1e9])
+    rows = cp.hstack([x[0] * ball.xi[0] - x[1], (x[0] - 1e-18 * x[1]) * ball.xi[0] - 1])
+    assert wd.supremum(rows, ball).value == pytest.approx([np.inf, -1])
+
+
 def test_the_supremum_flips_a_label_however_small_the_radius():
     ball = wd.WassersteinBall([1.0, 2], 1e-3, y=[1, 1], flip_cost=5, support=wd.Box(0, 3))
     certificate = wd.certify(wd.supremum(-ball.y * ball.xi, ball))

@@ -157,15 +157,17 @@ def test_the_exported_program_keeps_a_bound_that_is_a_parameter():
     assert plain.solve(cp.CLARABEL) == pytest.approx(net.by_hand(0.1, 2, 2)[0])
 
 
-def test_a_wrong_block_proves_nothing(monkeypatch):
+@pytest.mark.parametrize("constant", [0.5, 4])
+def test_a_wrong_block_proves_nothing(constant, monkeypatch):
     net = Network(10)
     ball = wd.WassersteinBall(net.X, 0.1)
-    monkeypatch.setattr(risk_block, "spectrum_norm", lambda *_: 0.5)
+    monkeypatch.setattr(risk_block, "spectrum_norm", lambda *_: constant)
     limit = wd.cvar(net.losses(ball.xi), ball, level=1 - ALPHA) <= net.limit
     problem = wd.Problem(cp.Minimize(net.cost @ net.x), [limit])
     with pytest.warns(wd.AccuracyWarning):
         problem.solve()
-    assert (problem.status, problem.bounds.upper) == ("optimal_inaccurate", np.inf)
+    assert problem.status == "optimal_inaccurate"
+    assert problem.bounds.lower <= net.by_hand(0.1, 2, 2)[0] <= problem.bounds.upper
 
 
 def test_at_the_time_limit_no_infeasible_decision_is_returned(by_rows):
@@ -176,5 +178,5 @@ def test_at_the_time_limit_no_infeasible_decision_is_returned(by_rows):
     with pytest.warns(wd.AccuracyWarning):
         problem.solve(time_limit=0)
     assert problem.status == "user_limit"
-    assert net.x.value is None or limit.violation().max() < 1e-5
+    assert net.x.value is None or np.max(limit.violation()) < 1e-5
     assert problem.bounds.lower <= net.by_hand(0.1, 2, 2)[0] <= problem.bounds.upper

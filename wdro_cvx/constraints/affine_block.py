@@ -48,10 +48,6 @@ class AffineBlock(Block):
     def _first(self) -> Linear:
         return self._first_rows().compact()
 
-    def _at_mean(self) -> Linear:
-        group = self.batch.group
-        return self.pieces.forms.on((group.weights @ group.data)[None])
-
     def _drop_slack_rows(self, v: Array, is_exact: Array) -> None:
         self._mean &= is_exact | (self._first(v) >= -_NEARLY_BINDING * self.batch.terms(v))
 
@@ -87,6 +83,11 @@ class AffineBlock(Block):
 def emit(program: Program, batch: Batch) -> tuple[Emitted, list[cp.Constraint]]:
     parts, ties = batch.decisions.stand_ins()
     return Emitted(program, parts), ties
+
+
+def at_mean(batch: Batch) -> Linear:
+    """Each piece at the samples' mean."""
+    return batch.pieces.forms.on((batch.group.weights @ batch.group.data)[None])
 
 
 def aliased(program: Program, forms: Forms) -> Forms:

@@ -12,10 +12,9 @@ from dataclasses import dataclass, field
 import cvxpy as cp
 import numpy as np
 
-from wdro_cvx._backend.expressions import show
 from wdro_cvx._backend.numerics import Array
 from wdro_cvx._backend.program import Program
-from wdro_cvx.constraints.affine_block import REFINE_SHARE, emit
+from wdro_cvx.constraints.affine_block import REFINE_SHARE, at_mean, emit
 from wdro_cvx.constraints.block import Block, Check, MasterRows, Stack
 from wdro_cvx.constraints.risk_block import NEW_PIECES, largest_of
 from wdro_cvx.errors import InfiniteRiskError
@@ -33,13 +32,14 @@ _STANDARD_ERRORS = 6  # by which a sampled risk may pass its bound, since the me
 
 
 def epigraph_of(
-    risk: RobustRisk, variable: cp.Variable, *, is_constrained: bool, reach: float = REACHES[0]
+    risk: RobustRisk, name: str, variable: cp.Variable, *, is_constrained: bool, reach: int = 0
 ) -> Epigraph:
-    recognized = (
-        risk.as_cvar(risk.ball.radius, reach) if isinstance(risk, Supremum) else risk.read()
-    )
+    if isinstance(risk, Supremum):
+        recognized = risk.as_cvar(risk.ball.radius, REACHES[reach])
+    else:
+        recognized = risk.read()
     recognized.check_convex()
-    return Epigraph(f"{risk.name}({show(risk.loss)})", recognized, variable, is_constrained)
+    return Epigraph(name, recognized, variable, is_constrained)
 
 
 def is_open(risk: RobustRisk) -> bool:
@@ -68,13 +68,14 @@ class _Entry:
 class EntryBlock(Block):
     def __init__(self, stack: Stack, batch: Batch | None) -> None:
         self.stack, self._batch, self._entries = stack, batch, dict[int, _Entry]()
-        self._mean_owners = np.zeros(0, dtype=np.intp)
         self._mean_rows: list[cp.Constraint] = []
         if stack.size < FEW_ENTRIES and not any(map(self._has_many_pieces, range(stack.size))):
             self.complete()
         elif batch:
             batch.check_convex()
-            self._hold_mean(batch, np.arange(len(batch.pieces.owners)))
+            # Each piece at the samples' mean is below its entry's risk, and bounds the first round.
+            emitted, ties = emit(Program(batch.decisions.size), batch)
+            self._mean_rows = [*ties, emitted.expression(at_mean(batch) * stack.total_weight) <= 0]
 
     def _has_many_pieces(self, place: int) -> bool:
         return self._batch is not None and self._batch.pieces.counts[place] > NEW_PIECES
@@ -84,16 +85,9 @@ class EntryBlock(Block):
             self._entries[place] = _Entry(*self.stack.entry(place))
         return self._entries[place]
 
-    def _hold_mean(self, batch: Batch, pieces: Array) -> None:
-        """Each piece at the samples' mean is below its entry's risk, and bounds the first round."""
-        rows = batch.pieces.forms.on((batch.group.weights @ batch.group.data)[None]).take(pieces)
-        emitted, ties = emit(Program(batch.decisions.size), batch)
-        self._mean_owners = batch.pieces.owners[pieces]
-        self._mean_rows = [*ties, emitted.expression(rows * self.stack.total_weight) <= 0]
-
     def complete(self) -> bool:
         self._mean_rows = []
-        return any([self._hold(place) for place in range(self.stack.size)])
+        return sum(map(self._hold, range(self.stack.size))) > 0
 
     def _hold(self, place: int, pieces: set[int] | None = None) -> bool:
         """Give the master more of an entry: these pieces, or all. False if there is no more."""
@@ -108,10 +102,9 @@ class EntryBlock(Block):
             if entry.reach + 1 == len(REACHES):
                 return False
             entry.reach += 1
-        epigraph = epigraph_of(risk, cp.Variable(), is_constrained=True, reach=REACHES[entry.reach])
-        entry.held = _Held(
-            epigraph, [*ties, epigraph.variable <= bound], not (pieces or is_open(risk))
-        )
+        name, variable = f"entry {place} of {self.stack.name}", cp.Variable()
+        epigraph = epigraph_of(risk, name, variable, is_constrained=True, reach=entry.reach)
+        entry.held = _Held(epigraph, [*ties, variable <= bound], not (pieces or is_open(risk)))
         return True
 
     def _restricted(
@@ -184,20 +177,14 @@ class EntryBlock(Block):
         return set((own.start + np.flatnonzero(wanted)).tolist())
 
     def duals(self) -> Array | None:
-        held = {
-            place: each.held.constraints[-1].dual_value
-            for place, each in self._entries.items()
-            if each.held
-        }
-        mean = self._mean_rows[-1].dual_value if self._mean_rows else np.zeros(0)
-        if mean is None or any(value is None for value in held.values()):
-            return None
-        duals = (
-            np.bincount(self._mean_owners, np.ravel(mean), self.stack.size)
-            if len(np.ravel(mean))
-            else np.zeros(self.stack.size)
-        )
-        duals[list(held)] += [float(value) for value in held.values()]
+        pairs = [([k], each.held.constraints[-1]) for k, each in self._entries.items() if each.held]
+        if self._batch and self._mean_rows:
+            pairs.append((self._batch.pieces.owners.tolist(), self._mean_rows[-1]))
+        duals = np.zeros(self.stack.size)
+        for places, limit in pairs:
+            if limit.dual_value is None:
+                return None
+            np.add.at(duals, places, np.ravel(limit.dual_value))
         return duals
 
     def describe(self) -> list[str]:

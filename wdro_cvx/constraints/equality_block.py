@@ -92,7 +92,11 @@ def hull_directions(batch: Batch) -> Array:
         if not len(slopes):
             break
         found = suprema(
-            batch.transport, slopes, -slopes @ data[0], data, np.full(len(slopes), _FLAT)
+            batch.transport,
+            slopes,
+            -slopes @ data[0],
+            data,
+            np.tile(_FLAT / units, (len(slopes), 1))[:, : batch.transport.size],
         )
         noise = _FLAT * np.maximum(1e-3 * np.abs(slopes) @ np.abs(data[0]), 1.0)
         if (

@@ -10,7 +10,7 @@ import numpy as np
 
 from wdro_cvx._backend.cvxpy_internals import nodes, set_value
 from wdro_cvx._backend.expressions import value_of
-from wdro_cvx._backend.numerics import Array
+from wdro_cvx._backend.numerics import Array, allowed_gap, product
 from wdro_cvx.constraints.block import Block, Check, MasterRows, Stack
 from wdro_cvx.constraints.entry_block import EntryBlock
 from wdro_cvx.constraints.equality_block import EqualityBlock
@@ -25,6 +25,7 @@ from wdro_cvx.modeling.robust_risk import RobustRisk
 from wdro_cvx.proof.affine_pieces import has_closed_suprema
 
 _FEW_BRANCHES = 8  # a block has a row for each branch and cell, so it grows with their square
+_CROSSING = 10  # times tol, by which the bounds may cross before that refutes one of them
 UNBOUNDED = {cp.UNBOUNDED, cp.UNBOUNDED_INACCURATE}
 
 
@@ -85,7 +86,7 @@ def generate(form: EpigraphForm, blocks: list[Block], method: str, settings: Set
         parts = [block.rows() for block in blocks]
         master = joined(form, parts)
         solution = Solution(*choice.solve(master, method, settings))
-        result = solution.result
+        result, solution.proven = solution.result, master.is_convex
         if result.status in UNBOUNDED and sum(block.grow() for block in blocks):
             continue
         if result.status in UNBOUNDED and not all(part.can_be_exact for part in parts):
@@ -102,6 +103,7 @@ def generate(form: EpigraphForm, blocks: list[Block], method: str, settings: Set
             print(f"rows, round {number}: lower bound {lower:.9g}, {violated:,} entries above 0")
         if settings.is_late or result.is_refuted or not any(each.is_refined for each in checks):
             _conclude(form, solution, blocks, checks)
+            _check_bound(solution, blocks, checks, duals, settings.tol)
             for block, values in zip(blocks, duals, strict=True):
                 solution.duals += [] if values is None else block.stack.split(values)
             break
@@ -132,12 +134,38 @@ def _conclude(
     in_constraints = set(map(id, nodes(*form.constraints)))
     for block, check in zip(blocks, checks, strict=True):
         stand_ins = block.stack.tighten(check.excesses)
-        is_free = len(stand_ins) == len(block.stack.limits) and in_constraints.isdisjoint(
-            map(id, stand_ins)
-        )
-        is_feasible &= check.is_feasible or is_free
+        is_free = len(stand_ins) == len(block.stack.limits)
+        is_free &= in_constraints.isdisjoint(map(id, stand_ins))
+        is_feasible &= is_free or (check.is_feasible and not check.is_refined)
         solution.proven &= check.proven
     with np.errstate(all="ignore"):
         result.value = float(np.nan_to_num(value_of(form.objective), nan=np.inf, posinf=np.inf))
     result.upper = result.value if is_feasible else np.inf
+
+
+def _check_bound(
+    solution: Solution,
+    blocks: list[Block],
+    checks: list[Check],
+    duals: list[Array | None],
+    tol: float,
+) -> None:
+    """Rows that are too strict show as slack in a limit whose dual is positive.
+
+    The Lagrangian at any decision is at least the bound that its multipliers proved.
+    """
+    result = solution.result
+    if not blocks or result.upper == np.inf:
+        return
+    ceiling, is_conic = result.upper, solution.choice.method.name == "conic"
+    for block, check, rates in zip(blocks, checks, duals, strict=True):
+        if rates is not None and not block.stack.limits[0].is_stand_in:
+            excesses = np.maximum(2 * check.excesses, check.excesses / 2 * is_conic)
+            ceiling += float(product(np.abs(rates), excesses).sum())
+    room = _CROSSING * (allowed_gap(result.upper, result.magnitude, tol) + result.noise)
+    if result.lower > ceiling + room + tol * result.unit and solution.proven:
+        result.refute(
+            f"the lower bound {result.lower:.9g} is above {ceiling:.9g}, which the decision's own "
+            "worst cases allow, so the rows of a constraint are wrong"
+        )
     result.lower = min(result.lower, result.upper)

@@ -115,19 +115,16 @@ class Lowering:
         blocks, taken = [], set(chances)
         for limits in self._routed, batched:
             for stack in stacks_of([limit for limit in limits if limit not in taken]):
-                # A risk that needs the methods anyway is better as their objective than as a limit.
+                is_limit = limits is self._routed or is_open(stack.first)
                 for block in blocks_of(stack, method):
-                    if (
-                        limits is self._routed
-                        or not isinstance(block, EntryBlock)
-                        or is_open(stack.first)
-                    ):
+                    # A risk that needs the methods anyway is better minimised than bounded.
+                    if is_limit or not isinstance(block, EntryBlock):
                         blocks.append(block)
                         taken.update(block.stack.limits)
         direct = {key: limit for key, (_, limit) in self._stand_ins.items() if limit not in taken}
         objective, *constraints = self._with_variables(tuple(direct))
         pairs = [
-            (key, epigraph_of(risk, variable, is_constrained=key in self._held))
+            (key, epigraph_of(risk, limit.risk.name(), variable, is_constrained=key in self._held))
             for key, limit in direct.items()
             for risk, variable in zip(
                 entries(limit.robust_risk), self._entry_variables[key], strict=True

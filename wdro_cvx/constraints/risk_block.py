@@ -20,6 +20,7 @@ from wdro_cvx.constraints.affine_block import (
     SMALL_PROGRAM,
     AffineBlock,
     aliased,
+    at_mean,
     norms,
     on_pairs,
 )
@@ -51,7 +52,7 @@ class RiskBlock(AffineBlock):
 
     def _first_rows(self) -> Linear:
         rows, origin = (
-            self._at_mean() * self.stack.total_weight,
+            at_mean(self.batch) * self.stack.total_weight,
             self.batch.origin,
         )
         if not self._is_exact.any():

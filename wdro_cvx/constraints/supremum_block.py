@@ -13,6 +13,7 @@ from wdro_cvx.constraints.affine_block import (
     SMALL_PROGRAM,
     AffineBlock,
     aliased,
+    at_mean,
     norms,
     on_pairs,
 )
@@ -51,7 +52,7 @@ class SupremumBlock(AffineBlock):
         return len(self._varying) * len(self._anchors) * (self._anchors.shape[1] + 1)
 
     def _first_rows(self) -> Linear:
-        rows, origin = self._at_mean(), self.batch.origin
+        rows, origin = at_mean(self.batch), self.batch.origin
         fixed, values = self.pieces.has_fixed_slope, self.batch.suprema(origin).values
         for piece in np.flatnonzero(fixed & np.isinf(values)):
             raise no_upper_limit(self.stack.entry(self.pieces.owners[piece])[0].loss)

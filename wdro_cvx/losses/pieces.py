@@ -62,13 +62,10 @@ class Pieces:
         varying = slopes.rows[slopes.cols > 0] // self.forms.width
         return np.bincount(varying, minlength=len(self.owners)) == 0
 
-    def terms(self, sizes: Array, data_sizes: Array) -> Array:
-        """The sum of the absolute terms of each piece, for decisions and data of these sizes."""
-        slopes, offsets = (
-            replace(part, vals=np.abs(part.vals))(sizes)
-            for part in (self.forms.slopes, self.forms.offsets)
-        )
-        return slopes.reshape(len(offsets), -1) @ data_sizes + offsets
+    def terms(self, sizes: Array) -> tuple[Array, Array]:
+        """The sum of the absolute terms of each slope and offset, for decisions of these sizes."""
+        parts = (self.forms.slopes, self.forms.offsets)
+        return Forms(*(replace(part, vals=np.abs(part.vals)) for part in parts)).at(sizes)
 
 
 def affine_pieces(graph: Graph) -> Pieces | None:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import warnings
+from functools import cached_property
 from typing import Any
 
 import cvxpy as cp
@@ -33,6 +34,10 @@ class RiskAtom(Atom):
         return [self.robust_risk]  # without it, cvxpy takes two risks of the same leaves for one
 
     def name(self) -> str:
+        return self._name
+
+    @cached_property
+    def _name(self) -> str:
         risk = self.robust_risk
         if risk.name == "probability":
             return f"probability({show(margin_of(risk))} >= 0)"

@@ -28,7 +28,8 @@ from wdro_cvx.risks.measure import RiskMeasure
 # An entry of a variable that should be 0 comes back as noise, and has no size of its own. It is
 # judged as if it were this share of the variable's largest entry.
 _LEAST_SHARE = 1e-3
-_SLOPE_NOISE = 1e-7  # of a piece's terms: a slope that matters less over the data is a solver's 0
+# Of a slope's own terms: how nearly a solve makes them cancel, and how nearly constants do.
+_SLOPE_NOISE, _ROUNDING = 1e-7, 1e-14
 
 
 class Tail(NamedTuple):
@@ -106,13 +107,14 @@ class Batch:
             own = sizes[start : start + each.size]
             np.maximum(own, _LEAST_SHARE * own.max(), out=own)
             start += each.size
-        return self.pieces.terms(sizes, self.data_sizes)
+        slopes, offsets = self.pieces.terms(sizes)
+        return slopes @ self.data_sizes + offsets
 
     def suprema(self, v: Array, sign: float = 1.0) -> Suprema:
         """Of each piece, or of its negation."""
         slopes, offsets = self.pieces.forms.at(v)
-        noise = _SLOPE_NOISE * self.terms(v)
-        noise[self.pieces.has_fixed_slope] = 0
+        shares = np.where(self.pieces.has_fixed_slope, _ROUNDING, _SLOPE_NOISE)
+        noise = shares[:, None] * self.pieces.terms(np.abs(v))[0][:, : self.transport.size]
         return suprema(self.transport, sign * slopes, sign * offsets, self.group.data, noise)
 
     @property

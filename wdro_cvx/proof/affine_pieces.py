@@ -76,8 +76,8 @@ def suprema(
     """The largest value of each piece wherever the ball can put mass.
 
     For finite p that is the support function in the coordinates that move, at the worst sample
-    in the rest. A slope towards an open side counts as 0 if it changes the piece by less than its
-    ``noise`` over the size of the data: no solver returns an exact 0.
+    in the rest. A slope does not rise towards an open side if an error of ``noise`` in each of its
+    entries explains the rise: no solver makes terms cancel exactly.
     """
     if is_local(transport):
         return _local_suprema(transport, slopes, offsets, data)
@@ -95,12 +95,12 @@ def suprema(
         steps = transport.matrix.T[transport.free]
         steps = steps / ratio(np.abs(steps), extents).max(axis=1, keepdims=True)
         rises = slopes[:, :size] @ steps.T
-        rises[np.abs(rises) <= noise[:, None]] = 0
+        rises[np.abs(rises) <= noise @ np.abs(steps.T)] = 0
         gains = np.where(rises.any(axis=1), np.inf, 0.0)
         ends = np.where(np.isinf(gains)[:, None], np.sign(rises) @ steps, points[:, :size])
     elif transport.region is None or (transport.region.box and not transport.region.is_discrete):
         ends = np.where(moving > 0, *transport.hull[::-1])
-        is_noise = np.isinf(ends) & (np.abs(moving) * extents <= noise[:, None])
+        is_noise = np.isinf(ends) & (np.abs(moving) <= noise)
         ends = np.where(is_noise | (moving == 0), points[:, :size], ends)
         gains = product(moving, ends).sum(axis=1)
         ends = np.where(np.isinf(gains)[:, None], np.sign(ends) * np.isinf(ends) * extents, ends)
@@ -132,7 +132,9 @@ def _support_function(
         rays = ratio(ends, extents)
         rays = ratio(rays, np.linalg.norm(rays, axis=1, keepdims=True))
         rises = (slopes * extents * rays).sum(axis=1)
-        if not len(rows := np.flatnonzero(np.isinf(gains) & (rises <= noise))):
+        if not len(
+            rows := np.flatnonzero(np.isinf(gains) & (rises <= (noise * extents).sum(axis=1)))
+        ):
             break
         slopes[rows] -= rises[rows, None] * ratio(rays[rows], extents)
         gains[rows], ends[rows] = region.maximise(slopes[rows])

@@ -22,7 +22,7 @@ from wdro_cvx.modeling.entries import margin_of
 from wdro_cvx.modeling.robust_risk import RobustRisk
 from wdro_cvx.modeling.value_at_risk import ValueAtRisk
 
-_LARGE_BIG_M = 2e9  # operations: the constants compare every sample with every other
+_LARGE_BIG_M = 5e8  # operations: the constants compare every sample with every other
 
 
 def is_chance(risk: RobustRisk) -> bool:

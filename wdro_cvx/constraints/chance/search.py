@@ -157,9 +157,11 @@ class ChanceSearch:
         """The relaxation with binaries; or, for want of one, over groups of samples."""
         problem = self._in_time(is_inexact=bool(convex.obstacles))
         boxes = {block: decision_box(block, problem, convex, self._upper) for block in self.blocks}
+        if self.settings.is_late:
+            return convex.obstacles
         mixed = self._all(lambda block: block.relaxation(boxes[block], with_binaries=True))
         is_cut_short = problem.settings.is_late
-        if mixed.binaries and not self.settings.is_late:
+        if mixed.binaries:
             problem = self._in_time(is_inexact=bool(mixed.obstacles))
             if mixed.binaries <= _SMALL_TREE:
                 problem = problem.with_solver(options=_no_heuristics(self.settings.solver.options))
