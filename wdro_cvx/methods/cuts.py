@@ -68,7 +68,7 @@ class Cuts(Minorant):
             return None
         distribution = bounds.distribution()
         cuts = self._tangents(distribution, [v])
-        # Out of time, a search may have no upper bound yet. The last decision is verified anyway.
+        # Out of time, a search may have no upper bound. The last decision is verified anyway.
         value = bounds.lower if bounds.upper == np.inf and options.is_late else bounds.upper
         if not cuts or not np.isfinite(value):
             return None
