@@ -45,7 +45,6 @@ def bars(ax: Any, labels: list[str], series: dict[str, Array]) -> Any:
         ax.bar_label(drawn, [f"{value:.4g}" for value in values], padding=3)
     ax.set_yticks(places, labels)
     ax.yaxis.set_inverted(True)
-    ax.set_xlabel("risk")
     ax.margins(x=0.15)
     ax.legend(loc="lower center", bbox_to_anchor=(0.5, 1), ncols=2, frameon=False)
     return ax
@@ -56,13 +55,38 @@ def curves(ax: Any, radii: Array, series: dict[str, Array]) -> Any:
     ax, order = _axes(ax), np.argsort(radii)
     for (name, values), colour in zip(series.items(), (_BLUE, _GREY, _ORANGE), strict=False):
         ax.plot(radii[order], values[order], marker="o", markersize=3, label=name, color=colour)
+    return _against_radius(ax, radii, "risk")
+
+
+def scores(ax: Any, radii: Array, means: Array, errors: Array, best: float) -> Any:
+    """Held-out scores against the radius, in a band of one standard error."""
+    ax, order = _axes(ax), np.argsort(radii)
+    ax.plot(radii[order], means[order], marker="o", markersize=3, label="mean", color=_BLUE)
+    band = (means - errors)[order], (means + errors)[order]
+    ax.fill_between(radii[order], *band, alpha=0.2, lw=0, label="± standard error", color=_BLUE)
+    ax.axvline(best, ls=":", label="best radius", color=_GREY)
+    return _against_radius(ax, radii, "held-out objective")
+
+
+def _against_radius(ax: Any, radii: Array, name: str) -> Any:
     positive = radii[radii > 0]
     if len(positive) > 2 and np.median(positive) < positive.max() / 5:
         scale = (
             {"value": "log"} if radii.all() else {"value": "symlog", "linthresh": positive.min()}
         )
         ax.set_xscale(**scale)
-    ax.set(xlabel="radius", ylabel="risk")
+    ax.set(xlabel="radius", ylabel=name)
+    ax.legend()
+    return ax
+
+
+def cumulative(ax: Any, dates: Any, series: dict[str, Array]) -> Any:
+    """Running totals of losses, against dates or row numbers."""
+    ax, order = _axes(ax), np.argsort(dates, kind="stable")
+    dates = dates.to_timestamp() if hasattr(dates, "to_timestamp") else dates  # pandas' periods
+    for (name, losses), colour in zip(series.items(), (_GREY, _BLUE), strict=True):
+        ax.plot(dates[order], np.nancumsum(losses[order]), label=name, color=colour)
+    ax.set_ylabel("cumulative loss")
     ax.legend()
     return ax
 
@@ -108,7 +132,9 @@ def _thinned(places: Array) -> Array:
 def _name(samples: Samples, column: int) -> str:
     if samples.columns is not None:
         return str(samples.columns[column])
-    return "xi" if samples.is_scalar else f"xi[{column}]"
+    if samples.is_scalar:
+        return "xi"
+    return f"xi[{', '.join(map(str, np.unravel_index(column, samples.shape)))}]"
 
 
 def _columns(samples: Samples, moves: Arrivals, columns: Any) -> list[int]:

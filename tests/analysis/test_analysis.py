@@ -245,6 +245,11 @@ def test_critical_radius_is_the_way_to_the_nearest_maximiser(p):
     assert wd.critical_radius(event) == pytest.approx(expected, rel=1e-4)
 
 
+def test_critical_radius_of_a_variance_is_the_way_to_half_at_each_end():
+    ball = wd.WassersteinBall([0.1, 0.2], 0.1, p=1, support=wd.Box(0, 1))
+    assert wd.critical_radius(wd.variance(ball.xi, ball)) == pytest.approx(0.45, rel=1e-4)
+
+
 def test_plots_use_the_given_axes_and_the_columns_names():
     returns = pd.DataFrame(datasets.returns(40, 3), columns=["$a^$", "<b>", "c"])
     problem = models.mean_cvar(returns, 0.01, 2).solved().problem

@@ -6,7 +6,6 @@ import pytest
 from sklearn.model_selection import ShuffleSplit
 
 import wdro_cvx as wd
-from wdro_cvx.analysis.validation import HeldOut
 from wdro_cvx.errors import AccuracyWarning
 
 # Each attribute, with the diagonal that is nearest to the samples' medians (1, 1) under it.
@@ -120,13 +119,3 @@ def _in_units(length, money):
 @pytest.mark.parametrize("units", [(1e-9, 1e9), (1e9, 1e-9)])
 def test_no_analysis_depends_on_the_units(units):
     assert _in_units(*units) == pytest.approx(_in_units(1, 1), rel=2e-3)
-
-
-@pytest.mark.parametrize("confidence", [0.9, 0.99])
-def test_the_limit_covers_the_mean_of_skewed_losses_as_often_as_asked(confidence):
-    losses = np.random.default_rng(0).chisquare(1, (2000, 100))
-    mean, spread = losses.mean(axis=1), losses.std(axis=1)
-    skewness = np.mean((losses - mean[:, None]) ** 3, axis=1) / spread**3
-    held = [HeldOut(*each, 100) for each in zip(mean, spread / 99**0.5, skewness, strict=True)]
-    misses = np.mean([each.upper_limit(confidence) < 1 for each in held])
-    assert 0.1 <= misses / (1 - confidence) <= 1

@@ -11,6 +11,7 @@ from wdro_cvx.errors import InfiniteRiskError
 from wdro_cvx.modeling.atom import as_atom
 from wdro_cvx.modeling.robust_risk import RobustRisk
 from wdro_cvx.proof.bounds import SearchOptions
+from wdro_cvx.risks.deviation import Deviation
 
 _AMPLE = 10.0  # times the samples' spread: the first radius tried on an unbounded support
 _WIDER = (1.0, 1e2, 1e4)  # multiples of it; past the last, the ball is taken never to saturate
@@ -33,7 +34,8 @@ def critical_radius(risk: cp.Expression) -> float:
     ample = diameter or _AMPLE * (transport.spread(ball._samples.points) or ball.radius or 1.0)
     if ball.flip_cost < np.inf:
         ample += ball.flip_cost ** (1 if ball.p == np.inf else 1 / ball.p)
-    find = _by_value if ball.p == np.inf else _by_cost
+    # A variance's saturated worst case is a mixture, whose cost is not the least.
+    find = _by_value if ball.p == np.inf or isinstance(plain.measure, Deviation) else _by_cost
     try:
         found = (find(plain, ample * factor) for factor in ((2,) if diameter else _WIDER))
         return next((radius for radius in found if radius is not None), np.inf)
@@ -55,7 +57,7 @@ def _by_cost(risk: RobustRisk, ample: float) -> float | None:
 
 
 def _by_value(risk: RobustRisk, ample: float) -> float | None:
-    """For p = inf: the least radius that reaches the maximum. None if the ample one does not."""
+    """The least radius that reaches the maximum. None if the ample one does not."""
     options = SearchOptions(_VALUE_TOL, prove=False)
     top = risk.read(ample).bound(options)
     if not risk.read(ample).is_saturated(top):

@@ -21,7 +21,13 @@ from wdro_cvx.errors import InvalidInputError
 Output = TypeVar("Output")
 
 _CVXPY = threading.RLock()  # cvxpy numbers its objects from a counter that threads would race on
+_CHAIN = 8  # it is fixed, so that n_jobs changes no result
 _BAR_DELAY = 2.0  # seconds; shorter work needs no bar
+
+
+def chains(steps: Any) -> list[Any]:
+    """Consecutive steps, cut into jobs within which each solve starts from the one before."""
+    return [steps[start : start + _CHAIN] for start in range(0, len(steps), _CHAIN)]
 
 
 def _locked(job: Callable[[], Output]) -> Output:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from typing import Any
 
 import cvxpy as cp
@@ -11,22 +11,15 @@ import numpy as np
 
 from wdro_cvx import plots
 from wdro_cvx._backend.numerics import Array
-from wdro_cvx.ambiguity.inputs import Names, read_sizes
+from wdro_cvx.ambiguity.inputs import Names
+from wdro_cvx.ambiguity.samples import Samples
 from wdro_cvx.analysis.held_out import read_test
-from wdro_cvx.analysis.parallel import workers
-from wdro_cvx.analysis.refits import (
-    Decision,
-    Fit,
-    Replica,
-    caveats,
-    chosen_risk,
-    warn_if_inaccurate,
-)
-from wdro_cvx.analysis.tables import Table, Tabulated
-from wdro_cvx.errors import InvalidInputError
+from wdro_cvx.analysis.parallel import chains, workers
+from wdro_cvx.analysis.refits import Decision, Fit, Replica, caveats, warn_if_inaccurate
+from wdro_cvx.analysis.subject import Subject, empirical_value, read_radii, with_risks_at
+from wdro_cvx.analysis.tables import Table, Tabulated, largest_entries, with_decisions
+from wdro_cvx.analysis.violations import violations
 from wdro_cvx.problem import Problem
-
-_CHAIN = 8  # radii that start from each other. It is fixed, so that n_jobs changes no result
 
 
 @dataclass(frozen=True, eq=False, kw_only=True, repr=False)
@@ -44,28 +37,19 @@ class RadiusPath(Tabulated):
     empirical_risks: Array
     #: The risk on the test samples, or None.
     test_risks: Array | None
+    #: The share of the test samples on which some constraint on the ball fails, or None.
+    test_violations: Array | None
     #: Whether each solve is proven, to within its tolerance.
     proven: Array
     _columns: Names = field(repr=False)
 
     def to_frame(self) -> Any:
         """A pandas DataFrame indexed by radius, with a column for each entry of the decisions."""
-        columns = dict(self._table.columns)
-        for variable in self.decisions[0]:
-            named = (
-                self._columns if self._columns and variable.shape == (len(self._columns),) else None
-            )
-            for place in np.ndindex(variable.shape):
-                entry = named[place[0]] if named else ", ".join(map(str, place))
-                name = f"{variable.name()}[{entry}]" if place else variable.name()
-                while name in columns:  # cvxpy lets variables share a name
-                    name += "'"
-                columns[name] = np.array([each[variable][place] for each in self.decisions])
-        return replace(self._table, columns=columns).frame()
+        return with_decisions(self._table, self.decisions, self._columns).frame()
 
     def plot(self, ax: Any = None) -> Any:
         """Draw the risks against the radius. Returns the matplotlib axes."""
-        risks = {name: each for name, each in self._table.columns.items() if name != "value"}
+        risks = {name: each for name, each in self._table.columns.items() if name.endswith("risk")}
         return plots.curves(ax, self.radii, risks)
 
 
@@ -81,42 +65,42 @@ def radius_path(
     solve_options: Mapping[str, Any] | None = None,
 ) -> RadiusPath:
     """Solve at each radius, starting from the one before. The options are :func:`compare`'s."""
-    chosen, sizes = chosen_risk(problem, risk), read_sizes(radii, "radii")
-    if not len(sizes):
-        raise InvalidInputError("radii is empty.")
-    unseen, order = read_test(chosen.ball, test, test_y), np.argsort(sizes, kind="stable")
-    jobs = [
-        (Replica.of(problem, chosen, solve_options, test=unseen), chain)
-        for chain in np.array_split(sizes[order], -(-len(sizes) // _CHAIN))
-    ]
+    subject, sizes = Subject.of(problem, risk), read_radii(radii)
+    unseen, order = read_test(subject.ball, test, test_y), np.argsort(sizes, kind="stable")
+    jobs = [(Replica.of(subject, solve_options), chain, unseen) for chain in chains(sizes[order])]
     with workers("radius_path", n_jobs, progress, total=len(jobs)) as pool:
-        ascending = [pair for chain in pool.map(_chain, jobs) for pair in chain]
-    fits, tests = zip(*(ascending[k] for k in order.argsort()), strict=True)
+        ascending = [step for chain in pool.map(_chain, jobs) for step in chain]
+    fits, tests, shares = zip(*(ascending[k] for k in order.argsort()), strict=True)
     warn_if_inaccurate(fits)
-    columns = {
-        "value": np.array([fit.value for fit in fits]),
+    risks = {
         "robust risk": np.array([fit.robust for fit in fits]),
         "empirical risk": np.array([fit.empirical for fit in fits]),
     } | ({"test risk": np.array(tests)} if unseen else {})
+    columns = {"value": np.array([fit.value for fit in fits])}
+    columns |= {name: largest_entries(values) for name, values in risks.items()}
+    columns |= {"test violations": np.array(shares)} if unseen and subject.limits else {}
     return RadiusPath(
         radii=sizes,
         values=columns["value"],
         decisions=[fit.decision(problem) for fit in fits],
-        robust_risks=columns["robust risk"],
-        empirical_risks=columns["empirical risk"],
-        test_risks=columns.get("test risk"),
+        robust_risks=risks["robust risk"],
+        empirical_risks=risks["empirical risk"],
+        test_risks=risks.get("test risk"),
+        test_violations=columns.get("test violations"),
         proven=np.array([fit.proven for fit in fits]),
-        _columns=chosen.ball._samples.columns,
+        _columns=subject.ball._samples.columns,
         _table=Table("Radius path", "radius", list(sizes), columns, caveats(fits)),
     )
 
 
-def _chain(replica: Replica, radii: Array) -> list[tuple[Fit, float]]:
-    results: list[tuple[Fit, float]] = []
-    for radius in radii:
-        fit, test = replica.fit(radius, results[-1][0] if results else None), np.nan
-        if replica.test_risk and fit.values is not None:
-            model = replica.test_risk.read().condensed
-            test = model.empirical(model.decisions.value())
-        results.append((fit, test))
-    return results
+def _chain(replica: Replica, radii: Array, test: Samples | None) -> list[tuple[Fit, Any, float]]:
+    """Each fit, with its risk and its share of violations on the test samples."""
+    fits, subject = list(replica.path(radii)), replica.subject
+    if test:
+        replica.centre(test, 0.0)
+    return [
+        (fit, with_risks_at(subject.expression, empirical_value).value, violations(subject)[0])
+        if test and replica.adopt(fit)
+        else (fit, np.nan * fit.robust, np.nan)
+        for fit in fits
+    ]

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import copy
 import warnings
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
 from typing import Any
 
 import cvxpy as cp
@@ -14,31 +14,15 @@ import numpy as np
 from wdro_cvx._backend.cvxpy_internals import set_value
 from wdro_cvx._backend.numerics import Array
 from wdro_cvx.ambiguity.samples import Samples
-from wdro_cvx.errors import AccuracyWarning, InvalidInputError, SaturationWarning
-from wdro_cvx.modeling.atom import as_atom
+from wdro_cvx.analysis.subject import Subject, empirical_value, with_risks_at
+from wdro_cvx.errors import AccuracyWarning, SaturationWarning
+from wdro_cvx.modeling.entries import worst_cases
 from wdro_cvx.modeling.robust_risk import RobustRisk
 from wdro_cvx.problem import Problem
 
 Decision = dict[cp.Variable, Array]
 
 _CONCLUSIVE = {cp.OPTIMAL, cp.INFEASIBLE, cp.UNBOUNDED}
-
-
-def chosen_risk(problem: Any, risk: Any) -> RobustRisk:
-    """The risk that an analysis is about."""
-    if not isinstance(problem, Problem):
-        raise InvalidInputError(f"problem must be a wd.Problem, not {type(problem).__name__}.")
-    risks = [atom.robust_risk for atom in problem._risks()]
-    if risk is not None:
-        if as_atom(risk).robust_risk not in risks:
-            raise InvalidInputError(f"risk is {risk.name()}, which is not in this problem.")
-        return risk.robust_risk
-    if len(risks) != 1:
-        raise InvalidInputError(
-            f"The problem has {len(risks)} risks"
-            + (": name one with risk=." if risks else ", so there is no radius to vary.")
-        )
-    return risks[0]
 
 
 @dataclass(frozen=True, eq=False)
@@ -48,9 +32,9 @@ class Fit:
     status: str
     value: float  # of the objective
     proven: bool  # whether the status is conclusive, and rests on proven bounds
-    values: list[Array] | None = None  # of the problem's variables; None if there is no decision
-    robust: float = np.nan  # the chosen risk in its ball
-    empirical: float = np.nan
+    values: list[Array] | None  # of the problem's variables; None if there is no decision
+    robust: Any  # the scored risk in its ball, with the risk's shape
+    empirical: Any
     warm_start: Any = None
 
     def decision(self, problem: Problem) -> Decision:
@@ -63,50 +47,64 @@ class Fit:
 class Replica:
     """A copy of a problem that shares nothing changeable with it."""
 
-    problem: Problem
-    risk: RobustRisk
+    subject: Subject
     options: dict[str, Any]
-    test_risk: RobustRisk | None  # the same risk around test samples
 
     @staticmethod
     def of(
-        problem: Problem,
-        risk: RobustRisk,
-        options: Mapping[str, Any] | None,
-        *,
-        rows: Array | None = None,
-        test: Samples | None = None,
+        subject: Subject, options: Mapping[str, Any] | None, *, rows: Array | None = None
     ) -> Replica:
-        """With ``rows``, every risk on the same ball sees those samples only."""
-        samples = risk.ball._samples
+        """With ``rows``, every risk on the ball sees those samples only."""
+        samples = subject.ball._samples
         shared = {id(samples): samples if rows is None else samples.take(rows)}
-        problem, risk = copy.deepcopy((problem, risk), shared)
-        test_risk = risk.unregularised.around(test, 0.0) if test else None
-        return Replica(problem, risk, dict(options or {}), test_risk)
+        return Replica(copy.deepcopy(subject, shared), dict(options or {}))
+
+    def centre(self, samples: Samples, radius: float) -> None:
+        self.subject.ball._samples, self.subject.ball.radius = samples, radius
+
+    def adopt(self, fit: Fit) -> bool:
+        """Give the variables a fit's decision. False if it has none."""
+        for variable, value in zip(
+            self.subject.problem.variables(), fit.values or [], strict=False
+        ):
+            set_value(variable, value)
+        return fit.values is not None
 
     def fit(self, radius: float, start: Fit | None = None) -> Fit:
-        """Solve, starting from an earlier fit. The copy's variables keep the decision."""
-        problem, variables = self.problem, self.problem.variables()
-        self.risk.ball.radius = radius
-        problem._warm_start = start and start.warm_start
-        for variable, earlier in zip(variables, (start and start.values) or [], strict=False):
-            set_value(variable, earlier)
+        """Solve, starting from an earlier fit. The variables keep the decision."""
+        problem, self.subject.ball.radius = self.subject.problem, radius
+        problem._warm_start = start.warm_start if start and self.adopt(start) else None
         with warnings.catch_warnings():
             warnings.simplefilter("ignore", AccuracyWarning)  # the status goes back instead
             warnings.simplefilter("ignore", SaturationWarning)
             value = problem.solve(**self.options)
-        proven = problem.status in _CONCLUSIVE and bool(problem.bounds and problem.bounds.proven)
-        fit = Fit(problem.status, np.nan if value is None else value, proven)
-        if not np.isfinite(fit.value):
-            return fit
-        recognized = self.risk.read()
-        return replace(
-            fit,
-            values=[_dense_value(variable) for variable in variables],
-            robust=problem._robust[id(self.risk)],
-            empirical=recognized.condensed.empirical(recognized.model.decisions.value()),
-            warm_start=problem._warm_start,
-        )
+            proven = problem.status in _CONCLUSIVE and bool(
+                problem.bounds and problem.bounds.proven
+            )
+            scored = self.subject.expression
+            if value is None or not np.isfinite(value):
+                unknown = np.full(scored.shape, np.nan)
+                value = np.nan if value is None else value
+                return Fit(problem.status, value, proven, None, unknown, unknown)
+            return Fit(
+                problem.status,
+                value,
+                proven,
+                [_dense_value(variable) for variable in problem.variables()],
+                with_risks_at(scored, self.robust_value).value,
+                with_risks_at(scored, empirical_value).value,
+                problem._warm_start,
+            )
+
+    def path(self, radii: Array) -> Iterator[Fit]:
+        fit = None
+        for radius in radii:
+            yield (fit := self.fit(radius, fit))
+
+    def robust_value(self, risk: RobustRisk) -> Array | float:
+        """Right after a fit, which has bounded most risks already."""
+        known = self.subject.problem._robust.get(id(risk))
+        return worst_cases(risk) if known is None else known
 
 
 def _dense_value(variable: cp.Variable) -> Array:

@@ -3,19 +3,22 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from html import escape
 from typing import Any
 
+import numpy as np
+
 from wdro_cvx._backend.extras import require
 from wdro_cvx._backend.numerics import Array
+from wdro_cvx.ambiguity.inputs import Names
 
 
 @dataclass(frozen=True, eq=False)
 class Table:
     title: str
     index_name: str
-    index: list[Any]
+    index: Any
     columns: dict[str, Array]
     notes: Sequence[str] = ()  # lines under the table
 
@@ -46,6 +49,25 @@ class Table:
         pandas = require("pandas")
         index = pandas.Index(self.index, name=self.index_name or None)
         return pandas.DataFrame(self.columns, index)
+
+
+def largest_entries(risks: Any) -> Array:
+    """One figure for each row: a risk that is a vector is shown by its largest entry."""
+    return np.reshape(risks, (len(risks), -1)).max(axis=1)
+
+
+def with_decisions(table: Table, decisions: list[dict[Any, Array]], names: Names) -> Table:
+    """With a column for each entry of each variable; a vector may take the samples' names."""
+    columns = dict(table.columns)
+    for variable in decisions[0]:
+        named = names if names and variable.shape == (len(names),) else None
+        for place in np.ndindex(variable.shape):
+            entry = named[place[0]] if named else ", ".join(map(str, place))
+            name = f"{variable.name()}[{entry}]" if place else variable.name()
+            while name in columns:  # cvxpy lets variables share a name
+                name += "'"
+            columns[name] = np.array([each[variable][place] for each in decisions])
+    return replace(table, columns=columns)
 
 
 @dataclass(frozen=True, eq=False, kw_only=True, repr=False)

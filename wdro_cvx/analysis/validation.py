@@ -1,110 +1,139 @@
-"""Cross-validating one radius: the robust value beside the held-out risk."""
+"""Cross-validating one radius: the bounds of the fit beside the held-out risks."""
 
 from __future__ import annotations
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
-from scipy import stats
 
 from wdro_cvx._backend.numerics import Array, ratio
+from wdro_cvx.ambiguity.samples import Samples
+from wdro_cvx.analysis.claims import Observed, claims_of
+from wdro_cvx.analysis.confidence import Estimates
+from wdro_cvx.analysis.held_out import Split
 from wdro_cvx.analysis.parallel import Workers
 from wdro_cvx.analysis.refits import Fit, Replica
-from wdro_cvx.modeling.robust_risk import RobustRisk
-from wdro_cvx.problem import Problem
+from wdro_cvx.analysis.subject import Subject
 
-_INFLATION = 1.2  # found by simulation: folds share their training rows, which the error ignores
-# A CVaR's error is estimated from its tail alone. These were found by simulating Student-t losses.
-_TAIL_INFLATION = 1.4
-_TAIL_FREEDOM = 0.3  # for each sample in the tail
+SOLVE_ERROR = 1e-5  # relative; two solves at the default tolerance agree within it
+_IGNORES_XI = "the fit ignores ξ, so the ball adds nothing to its risk on the samples"
 
 
-@dataclass(frozen=True)
-class HeldOut:
-    """The pooled held-out risk."""
+@dataclass(frozen=True, eq=False)
+class Trial:
+    """One radius. All but the first three fields are of the bound with the least room."""
 
-    mean: float
-    error: float
-    skewness: float
-    count: float  # of equally weighted samples that would be as informative
-    tail: float | None = None  # the share of them that a CVaR counts
+    radius: float
+    margin: float  # of the bounds over the confidence limits, in standard errors
+    obstacle: str | None = None  # why no larger radius is worth a try; the margin is then -inf
+    slope: float = 0.0  # a guess of the margin's derivative in the radius
+    bound: float = np.nan
+    limit: float = np.nan
+    size: float = 0.0  # of the held-out risk, with its error
 
-    def upper_limit(self, confidence: float) -> float:
-        """mean + inflation·(t + γ₊(2z² + 1)/6√n)·error, for Student's t and the normal z.
 
-        The term in the skewness γ is the Edgeworth correction of a studentised mean (Hall 1992,
-        The Bootstrap and Edgeworth Expansion, section 2.6).
-        """
-        inflation, freedom = _INFLATION, max(self.count - 1, 1)
-        if self.tail:
-            inflation, freedom = _TAIL_INFLATION, max(self.count * self.tail * _TAIL_FREEDOM, 2)
-        normal, student = stats.norm.ppf(confidence), stats.t.ppf(confidence, freedom)
-        skew = max(self.skewness, 0) * (2 * normal**2 + 1) / (6 * np.sqrt(self.count))
-        return float(self.mean + inflation * (student + skew) * self.error)
+@dataclass(eq=False)
+class _Fold:
+    replica: Replica
+    test: Samples
+    start: Fit | None = None
 
 
 class Validation:
     """The problem on all the samples and on each fold, each starting from its last fit."""
 
-    def __init__(
-        self,
-        problem: Problem,
-        risk: RobustRisk,
-        folds: list[tuple[Array, Array]],
-        options: Mapping[str, Any] | None,
-        pool: Workers,
-    ) -> None:
-        self._samples = samples = risk.ball._samples
-        self._model, self._pool = risk.read(0.0).model, pool
-        self._tested = [test for _, test in folds]
-        self._replicas = [Replica.of(problem, risk, options)] + [
-            Replica.of(problem, risk, options, rows=train, test=samples.take(test))
-            for train, test in folds
-        ]
-        self._starts: list[Fit | None] = [None] * len(self._replicas)
+    def __init__(self, subject: Subject, options: Mapping[str, Any] | None, pool: Workers) -> None:
+        self.subject, self._options, self._pool = subject, options, pool
+        self._whole = _Fold(Replica.of(subject, options), subject.ball._samples)
+        self._on_whole: dict[float, tuple[Fit, list[Observed]]] = {}
+        self._folds: list[_Fold] = []
+        self.claims = claims_of(subject)
+        self.block: int | None = None
         self.fits: list[Fit] = []
-        spread = risk.ball._transport.spread(samples.points) or risk.ball.radius or 1.0
-        self.first_guess = spread / np.sqrt(np.count_nonzero(samples.weights))
+        self.held_out: dict[float, list[Array]] = {}  # each claim's risk, by radius
 
-    def _run(self, radius: float, count: int) -> list[tuple[Fit, Array]]:
-        jobs = [(self._replicas[k], radius, self._starts[k]) for k in range(count)]
-        results = self._pool.map(_fit_and_test, jobs)
-        for k, (fit, _) in enumerate(results):
-            self._starts[k] = self._starts[k] if fit.values is None else fit
+    def use(self, splits: list[Split], block: int | None) -> None:
+        subject, samples = self.subject, self.subject.ball._samples
+        self._folds = [
+            _Fold(Replica.of(subject, self._options, rows=train), samples.take(test))
+            for train, test in splits
+        ]
+        self._rows = rows = np.concatenate([split.test for split in splits])
+        weights = samples.weights[rows] / np.bincount(rows)[rows]  # a row may be tested twice
+        self._weights, self.block = weights / weights.sum(), block
+
+    def _run(self, folds: list[_Fold], radius: float) -> list[tuple[Fit, list[Observed]]]:
+        jobs = [(fold.replica, radius, fold.start, fold.test) for fold in folds]
+        results = self._pool.map(_fit_and_observe, jobs)
+        for fold, (fit, seen) in zip(folds, results, strict=True):
+            fold.start = fold.start if fit.values is None else fit
             self.fits.append(fit)
+            if fold is self._whole:
+                self._on_whole[radius] = fit, seen
         return results
 
-    def fit(self, radius: float) -> Fit:
-        """On all the samples."""
-        return self._run(radius, 1)[0][0]
+    def whole(self, radius: float) -> tuple[Fit, list[Observed]]:
+        """The fit to all the samples, seen on those."""
+        return self._on_whole.get(radius) or self._run([self._whole], radius)[0]
 
-    def trial(self, radius: float) -> tuple[Fit, HeldOut | None]:
-        """The held-out risk is None if any fit found no decision; that fit is then returned."""
-        fits, losses = zip(*self._run(radius, len(self._replicas)), strict=True)
-        for fit in (fit for fit in fits if fit.values is None):
-            return fit, None
-        return fits[0], self._pooled(np.concatenate(losses))
+    def obstacle(self, radius: float) -> str | None:
+        fit, risk = self.whole(radius)[0], self.subject.risk
+        if fit.values is None:
+            return f"the problem is {fit.status}"
+        # A constraint may well hold for that very reason.
+        is_value = any(claim.risk is risk and claim.limit is None for claim in self.claims)
+        is_flat = np.all(np.abs(fit.robust - fit.empirical) <= SOLVE_ERROR * np.abs(fit.robust))
+        return _IGNORES_XI if is_value and is_flat else None
 
-    def _pooled(self, losses: Array) -> HeldOut:
-        if not np.isfinite(losses).all():
-            return HeldOut(np.inf, 1.0, 0.0, 1.0)
-        rows = np.concatenate(self._tested)
-        weights = self._samples.weights[rows] / np.bincount(rows)[rows]  # a row may be tested twice
-        weights /= weights.sum()
-        count = 1 / np.square(np.bincount(rows, weights)).sum()
-        terms = self._model.measure.influences(losses, weights)
-        mean = float(weights @ terms)
-        variance, third = (float(weights @ (terms - mean) ** power) for power in (2, 3))
-        error = np.sqrt(variance / max(count - 1, 1))
-        tail = None if self._model.measure.is_linear else self._model.measure.tail_mass
-        return HeldOut(mean, float(error), float(ratio(third, variance**1.5)), count, tail)
+    def trial(self, radius: float, confidence: float) -> Trial:
+        pending = self._folds if radius in self._on_whole else [self._whole, *self._folds]
+        results = [self._run(pending, radius)[-len(self._folds) :], [self.whole(radius)]]
+        for fit, _ in (each for part in results for each in part if each[0].values is None):
+            return Trial(radius, -np.inf, f"the problem is {fit.status}")
+        by_claim = list(zip(*(seen for _, seen in results[0]), strict=True))
+        if not all(np.isfinite(each.losses).all() for seen in by_claim for each in seen):
+            return Trial(radius, -np.inf, "the loss is infinite on a held-out sample")
+
+        parts, ceilings, fitted = [], [], []
+        self.held_out[radius], own = [], self.subject.ball.weights
+        for claim, seen, whole in zip(self.claims, by_claim, self.whole(radius)[1], strict=True):
+            terms = claim.terms(list(seen), whole, self._weights)
+            ceilings.append(claim.ceilings(whole, confidence))
+            parts.append(
+                claim.estimates(terms, self._rows, self._weights, ceilings[-1], self.block)
+            )
+            fitted.append(own @ claim.terms([whole], whole, own))
+            losses = np.vstack([each.losses for each in seen])
+            self.held_out[radius].append(claim.values(losses, self._weights))
+        trial = _judged(
+            radius, Estimates.joined(parts), np.hstack(ceilings), np.hstack(fitted), confidence
+        )
+        # A fit that ignores ξ clears the limit by luck alone, unless its loss is constant.
+        if trial.margin < np.inf and (obstacle := self.obstacle(radius)):
+            return Trial(radius, -np.inf, obstacle)
+        return replace(trial, margin=0.0) if trial.margin == np.inf else trial
 
 
-def _fit_and_test(replica: Replica, radius: float, start: Fit | None) -> tuple[Fit, Array]:
+def _judged(
+    radius: float, held: Estimates, bounds: Array, fitted: Array, confidence: float
+) -> Trial:
+    """The margin is inf if every loss is a constant, and within its bound."""
+    noise = SOLVE_ERROR * np.abs(held.mean)
+    is_constant = held.error <= noise
+    limits = held.upper_limits(confidence)
+    bounds = np.where(is_constant & (bounds >= limits - 10 * noise), np.inf, bounds)
+    held = replace(held, error=np.maximum(held.error, noise / 100))
+    k = int(np.argmin(ratio(bounds - limits, held.error)))
+    slope = float(ratio(abs(bounds[k] - fitted[k]), radius * held.error[k]))
+    size = abs(held.mean[k]) + held.error[k]
+    return Trial(radius, held.margin(bounds, confidence), None, slope, bounds[k], limits[k], size)
+
+
+def _fit_and_observe(
+    replica: Replica, radius: float, start: Fit | None, test: Samples
+) -> tuple[Fit, list[Observed]]:
     fit = replica.fit(radius, start)
-    if fit.values is None or not replica.test_risk:
-        return fit, np.empty(0)
-    model = replica.test_risk.read().model
-    return fit, model.losses(model.decisions.value())[model.rows.argsort()]
+    claims = claims_of(replica.subject) if fit.values is not None else []
+    return fit, [claim.observe(replica, test) for claim in claims]

@@ -2,29 +2,44 @@
 
 from __future__ import annotations
 
-import cvxpy as cp
+from typing import Any
+
 import numpy as np
 
-from wdro_cvx._backend.cvxpy_internals import nodes, substitute
-from wdro_cvx.errors import InfiniteRiskError
-from wdro_cvx.modeling.atom import RiskAtom
+from wdro_cvx._backend.numerics import Array
+from wdro_cvx.analysis.subject import Subject, risks_in, with_risks_at
+from wdro_cvx.modeling.entries import sample_losses, worst_cases
+from wdro_cvx.modeling.robust_risk import RobustRisk
 from wdro_cvx.problem import Problem
-from wdro_cvx.proof.bounds import SearchOptions
 
 _SLACK = 1e-5  # of the size of a risk's terms: ten times the default tolerance of a solve
 
 
+def violations(subject: Subject) -> tuple[float, list[Array]]:
+    """The share of the samples on which any limit fails, and on which each entry of each does."""
+    weights, limits = subject.ball.weights, subject.limits
+    fails = [limit.violated(None) for limit in limits]
+    anywhere = np.hstack([np.empty((len(weights), 0)), *fails]).any(axis=1)
+    pairs = zip(limits, fails, strict=True)
+    return float(weights @ anywhere), [(weights @ f).reshape(each.risk.shape) for each, f in pairs]
+
+
 def broken_constraints(problem: Problem) -> list[int]:
     """The places of the constraints that the worst cases break at the current decision."""
-    return [k for k, constraint in enumerate(problem.constraints) if _is_broken(constraint)]
+    limits = {id(limit.constraint): limit for limit in problem._limits()}
+
+    def is_broken(constraint: Any) -> bool:
+        if id(constraint) in limits:
+            return not limits[id(constraint)].holds()
+        return bool(risks_in(constraint)) and bool(
+            np.any(with_risks_at(constraint, _lowest).violation())
+        )
+
+    return [k for k, constraint in enumerate(problem.constraints) if is_broken(constraint)]
 
 
-def _is_broken(constraint: cp.Constraint) -> bool:
-    lowest = {}
-    for atom in (node for node in nodes(constraint) if isinstance(node, RiskAtom)):
-        try:
-            bounds = atom.robust_risk.read().bound(SearchOptions())
-        except InfiniteRiskError:
-            return True
-        lowest[id(atom)] = cp.Constant(bounds.upper - _SLACK * bounds.magnitude)
-    return bool(lowest) and np.max(substitute(constraint, lowest).violation()) > 0
+def _lowest(risk: RobustRisk) -> Array:
+    """The least value that a solve to its tolerance might have taken for this risk."""
+    values = worst_cases(risk)
+    sizes = np.nan_to_num(np.abs(values)) + risk.ball.weights @ np.abs(sample_losses(risk))
+    return values - _SLACK * sizes

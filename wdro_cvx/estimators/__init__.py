@@ -2,117 +2,56 @@
 
 from __future__ import annotations
 
-import warnings
-from abc import ABC, abstractmethod
 from typing import Any
 
 import cvxpy as cp
 import numpy as np
-from scipy.special import expit, log_expit, softmax
+from scipy.special import log_expit, log_softmax
 
 from wdro_cvx._backend.extras import require
-from wdro_cvx._backend.numerics import Array
-from wdro_cvx.ambiguity.ball import WassersteinBall
-from wdro_cvx.ambiguity.inputs import read_level, read_number
-from wdro_cvx.ambiguity.samples import read_weights
-from wdro_cvx.analysis.calibration import calibrate_radius, cross_validated_radius
-from wdro_cvx.errors import AccuracyWarning, CalibrationError, InvalidInputError
-from wdro_cvx.modeling.risks import expectation
-from wdro_cvx.problem import Problem
+from wdro_cvx._backend.numerics import Array, ratio
+from wdro_cvx.ambiguity.inputs import read_level, read_number, read_sizes
+from wdro_cvx.errors import InvalidInputError
 
 require("sklearn")
 
-from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin  # noqa: E402
+from sklearn.base import ClassifierMixin, RegressorMixin  # noqa: E402
+from sklearn.utils.class_weight import compute_class_weight  # noqa: E402
 from sklearn.utils.metaestimators import available_if  # noqa: E402
 from sklearn.utils.multiclass import check_classification_targets  # noqa: E402
-from sklearn.utils.validation import check_is_fitted, validate_data  # noqa: E402
+from sklearn.utils.validation import column_or_1d, validate_data  # noqa: E402
+
+from wdro_cvx.estimators.base import Fitted, LinearModel  # noqa: E402
+from wdro_cvx.estimators.rows import read_sample_weight  # noqa: E402
 
 __all__ = ["WassersteinClassifier", "WassersteinRegressor"]
 
-_MAX_REPEATS = 100_000  # rows that whole-number weights may add
+# The score of a class with no weight. The best is −inf, which metrics and calibrators refuse.
+_NEVER = float(np.finfo(np.float32).min)
 
 
-class _LinearModel(BaseEstimator, ABC):
-    """Pickles hold these attributes, so a new one needs a default on the class."""
-
-    loss: str
-    radius: float | str
-    p: float
-    norm: float
-    fit_intercept: bool
-    confidence: float
-    tol: float
-    random_state: Any
-    n_jobs: int | None
-    coef_: Array
-    intercept_: Any
-
-    @abstractmethod
-    def _losses(self, prediction: cp.Expression, y: cp.Expression) -> dict[str, cp.Expression]: ...
-
-    def _solve(self, X: Array, y: Array, weights: Array, **options: Any) -> tuple[Any, ...]:
-        """The coefficients, the intercept, the radius and the robust risk."""
-        is_auto = isinstance(self.radius, str) and self.radius == "auto"
-        radius: Any = 1.0 if is_auto else self.radius
-        ball = WassersteinBall(X, radius, p=self.p, norm=self.norm, weights=weights, y=y, **options)
-        w, b = cp.Variable(X.shape[1]), cp.Variable() if self.fit_intercept else cp.Constant(0.0)
-        losses = self._losses(ball.xi @ w + b, ball.y)
-        if not isinstance(self.loss, str) or self.loss not in losses:
-            raise InvalidInputError(f"loss must be one of {list(losses)}, not {self.loss!r}.")
-        problem = Problem(cp.Minimize(expectation(losses[self.loss], ball)))
-        if is_auto:
-            ball.radius = self._calibrated(problem)
-        value = problem.solve(tol=self.tol)
-        return np.array(w.value), float(b.value), ball.radius, float(value)
-
-    def _calibrated(self, problem: Problem) -> float:
-        shared: dict[str, Any] = {"random_state": self.random_state, "n_jobs": self.n_jobs}
-        try:
-            return calibrate_radius(
-                problem, confidence=self.confidence, progress=False, **shared
-            ).radius
-        except CalibrationError as error:
-            radius = cross_validated_radius(problem, **shared)
-            message = (
-                f"{error} The cross-validated best radius, {radius:.4g}, is used instead, so "
-                "robust_risk_ is no bound on the true risk."
-            )
-            warnings.warn(message, AccuracyWarning, stacklevel=4)
-            return radius
-
-    def _predictions(self, X: Any) -> Array:
-        check_is_fitted(self)
-        return validate_data(self, X, reset=False, dtype=float) @ self.coef_.T + self.intercept_
-
-
-def _canonical(X: Array, y: Array, sample_weight: Any) -> tuple[Array, Array, Array]:
-    """Rows in an order of their own, with whole-number weights spelt out as repeats.
-
-    The folds then depend on neither, as scikit-learn expects.
-    """
-    weights = read_weights(sample_weight, len(X), "sample_weight")
-    rows = np.lexsort((X @ np.cos(np.arange(X.shape[1])), y))
-    rows = rows[weights[rows] > 0]
-    if (weights % 1 == 0).all() and weights.sum() <= len(X) + _MAX_REPEATS:
-        rows, weights = rows.repeat(weights[rows].astype(int)), np.ones(len(X))
-    return X[rows], y[rows], weights[rows]
-
-
-class WassersteinClassifier(ClassifierMixin, _LinearModel):
+class WassersteinClassifier(ClassifierMixin, LinearModel):
     """A linear classifier with the least worst-case loss. More classes go one against the rest.
 
     :param loss: ``"logistic"`` or ``"hinge"``.
-    :param radius: A number, or ``"auto"`` for :func:`~wdro_cvx.calibrate_radius`. Where that
-        refuses, the fit warns and takes the cross-validated best.
+    :param radius: A number; ``"cv"`` for the least held-out loss, as :func:`~wdro_cvx.tune_radius`;
+        or ``"auto"`` for a ``robust_risk_`` that bounds the true risk, as
+        :func:`~wdro_cvx.calibrate_radius`. Where that refuses, the fit warns and cross-validates.
     :param p: The order of the distance.
     :param norm: The ground norm. It weighs all features alike, so standardise them first.
+        With inf the fit is sparse, like a lasso's.
     :param flip_cost: The price of flipping a label.
-    :param confidence: For the calibration, as are ``random_state`` and ``n_jobs``.
+    :param class_weight: A dict of factors on the classes' rows, or ``"balanced"``.
+    :param confidence: For ``"auto"``. It and ``"cv"`` also use ``random_state`` and ``n_jobs``.
     :param tol: The relative gap of the fit.
 
     Fitted: ``classes_``; ``coef_`` and ``intercept_``, with one row for two classes and one for
     each class otherwise; ``radius_`` and ``robust_risk_``, numbers or else one for each class.
     """
+
+    class_weight: Any = None
+    radius_: Any
+    robust_risk_: Any
 
     def __init__(
         self,
@@ -122,6 +61,7 @@ class WassersteinClassifier(ClassifierMixin, _LinearModel):
         norm: float = 2,
         *,
         flip_cost: float = np.inf,
+        class_weight: Any = None,
         fit_intercept: bool = True,
         confidence: float = 0.95,
         tol: float = 1e-6,
@@ -131,6 +71,7 @@ class WassersteinClassifier(ClassifierMixin, _LinearModel):
         self.loss, self.radius, self.p, self.norm = loss, radius, p, norm
         self.flip_cost, self.fit_intercept, self.confidence = flip_cost, fit_intercept, confidence
         self.tol, self.random_state, self.n_jobs = tol, random_state, n_jobs
+        self.class_weight = class_weight
 
     def _losses(self, prediction: cp.Expression, y: cp.Expression) -> dict[str, cp.Expression]:
         return {"logistic": cp.logistic(-y * prediction), "hinge": cp.pos(1 - y * prediction)}
@@ -139,18 +80,30 @@ class WassersteinClassifier(ClassifierMixin, _LinearModel):
         X, y = validate_data(self, X, y, dtype=float)
         check_classification_targets(y)
         classes, codes = np.unique(y, return_inverse=True)
-        X, codes, weights = _canonical(X, codes, sample_weight)
-        present = np.unique(codes)
-        if len(present) < 2:
+        X, codes, weights = self._rows(X, codes, read_sample_weight(sample_weight, len(X)))
+        totals = np.bincount(codes, weights, len(classes))
+        factors = self._class_factors(classes, y, totals)
+        weights, has_weight = weights * factors[codes], totals * factors > 0
+        if has_weight.sum() < 2:
             raise InvalidInputError("y has one class with any weight, and a classifier needs two.")
         fits = [
             self._solve(X, np.where(codes == code, 1.0, -1.0), weights, flip_cost=self.flip_cost)
-            for code in (present[1:] if len(present) == 2 else present)
+            if has_weight[code]
+            else Fitted(np.zeros(X.shape[1]), _NEVER, np.nan, np.nan)
+            for code in range(len(classes) == 2, len(classes))
         ]
         self.coef_, self.intercept_, radii, risks = map(np.array, zip(*fits, strict=True))
         self.radius_, self.robust_risk_ = fits[0][2:] if len(fits) == 1 else (radii, risks)
-        self.classes_ = classes[present]
+        self.classes_ = classes
         return self
+
+    def _class_factors(self, classes: Array, y: Array, totals: Array) -> Array:
+        given = self.class_weight
+        if isinstance(given, str) and given == "balanced":
+            return ratio(totals > 0, totals)
+        if given is not None and not isinstance(given, dict):
+            raise InvalidInputError(f"class_weight must be a dict or 'balanced', not {given!r}.")
+        return read_sizes(compute_class_weight(given, classes=classes, y=y), "class_weight")
 
     def decision_function(self, X: Any) -> Array:
         """One score for each row, positive for ``classes_[1]``; or one for each class."""
@@ -166,13 +119,17 @@ class WassersteinClassifier(ClassifierMixin, _LinearModel):
     @available_if(lambda self: self.loss == "logistic")
     def predict_proba(self, X: Any) -> Array:
         """For the logistic loss. A robust fit pulls these towards the middle."""
+        return np.exp(self.predict_log_proba(X))
+
+    @available_if(lambda self: self.loss == "logistic")
+    def predict_log_proba(self, X: Any) -> Array:
         scores = self.decision_function(X)
         if scores.ndim == 1:
-            return expit(np.column_stack([-scores, scores]))
-        return softmax(log_expit(scores), axis=1)
+            return log_expit(np.column_stack([-scores, scores]))
+        return log_softmax(log_expit(scores), axis=1)
 
 
-class WassersteinRegressor(RegressorMixin, _LinearModel):
+class WassersteinRegressor(RegressorMixin, LinearModel):
     """A linear regression with the least worst-case loss. The target does not move.
 
     :param loss: ``"squared"``, ``"absolute"``, ``"huber"`` or ``"quantile"``.
@@ -180,7 +137,8 @@ class WassersteinRegressor(RegressorMixin, _LinearModel):
     :param quantile: The level of the quantile loss.
 
     The other parameters are :class:`WassersteinClassifier`'s. Fitted: ``coef_``, ``intercept_``,
-    ``radius_`` and ``robust_risk_``.
+    ``radius_`` and ``robust_risk_``. A target with several columns gets a fit for each, and each
+    of those attributes a leading axis.
     """
 
     def __init__(
@@ -213,10 +171,19 @@ class WassersteinRegressor(RegressorMixin, _LinearModel):
         }
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> WassersteinRegressor:
-        X, y = validate_data(self, X, y, dtype=float, y_numeric=True)
-        fit = self._solve(*_canonical(X, y, sample_weight))
+        X, y = validate_data(self, X, y, dtype=float, y_numeric=True, multi_output=True)
+        y = np.asarray(y.toarray() if hasattr(y, "toarray") else y, dtype=float)
+        y = column_or_1d(y, warn=True) if y.size == len(y) else y
+        weights = read_sample_weight(sample_weight, len(X))
+        fits = [self._solve(*self._rows(X, own, weights)) for own in y.reshape(len(y), -1).T]
+        fit: Any = fits[0] if y.ndim == 1 else map(np.array, zip(*fits, strict=True))
         self.coef_, self.intercept_, self.radius_, self.robust_risk_ = fit
         return self
 
     def predict(self, X: Any) -> Array:
         return self._predictions(X)
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.target_tags.multi_output = True
+        return tags

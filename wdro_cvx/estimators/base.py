@@ -1,0 +1,146 @@
+"""What the linear models share: one robust fit for each column of targets."""
+
+from __future__ import annotations
+
+import warnings
+from abc import ABC, abstractmethod
+from bisect import bisect_left
+from typing import Any, NamedTuple
+
+import cvxpy as cp
+import numpy as np
+from sklearn.base import BaseEstimator
+from sklearn.utils.validation import check_is_fitted, validate_data
+
+from wdro_cvx._backend.numerics import Array
+from wdro_cvx.ambiguity.ball import WassersteinBall
+from wdro_cvx.ambiguity.inputs import read_confidence, read_random_state
+from wdro_cvx.analysis.calibration import calibrated_radius
+from wdro_cvx.analysis.held_out import folds
+from wdro_cvx.analysis.parallel import Workers, workers
+from wdro_cvx.analysis.refits import warn_if_inaccurate
+from wdro_cvx.analysis.subject import Subject, natural_radius
+from wdro_cvx.analysis.tuning import GRID, tune
+from wdro_cvx.analysis.validation import Validation
+from wdro_cvx.errors import AccuracyWarning, CalibrationError, InvalidInputError
+from wdro_cvx.estimators.rows import distinct_rows, independent_rows
+from wdro_cvx.modeling.risks import expectation
+from wdro_cvx.problem import Problem
+
+_FOLDS = 5
+_FALLBACK = 3.0 ** np.arange(-3, 2)  # natural radii, tried where calibration has used up its fits
+_DEFERRED = 2  # the smallest radii are the slowest to fit, so they wait until the next one wins
+_SEARCH_TOL = 1e-4  # of the fits that only choose a radius; held-out losses are far noisier
+
+
+class Fitted(NamedTuple):
+    coef: Array
+    intercept: float
+    radius: float
+    robust_risk: float
+
+
+class LinearModel(BaseEstimator, ABC):
+    """Pickles hold these attributes, so a new one needs a default on the class."""
+
+    loss: str
+    radius: float | str
+    p: float
+    norm: float
+    fit_intercept: bool
+    confidence: float
+    tol: float
+    random_state: Any
+    n_jobs: int | None
+    coef_: Array
+    intercept_: Any
+
+    @abstractmethod
+    def _losses(self, prediction: cp.Expression, y: cp.Expression) -> dict[str, cp.Expression]: ...
+
+    def __sklearn_is_fitted__(self) -> bool:
+        return hasattr(self, "coef_")  # a fit that failed leaves n_features_in_ behind
+
+    def _rows(self, X: Array, y: Array, weights: Array) -> tuple[Array, Array, Array]:
+        if not isinstance(self.radius, str):
+            rows, weights, _ = distinct_rows(X, y, weights)
+        elif self.radius in {"auto", "cv"}:
+            rows, weights = independent_rows(X, y, weights)
+        else:
+            raise InvalidInputError(
+                f"radius must be a number, 'auto' or 'cv', not {self.radius!r}."
+            )
+        return X[rows], y[rows], weights
+
+    def _solve(self, X: Array, y: Array, weights: Array, **options: Any) -> Fitted:
+        radius: Any = 1.0 if isinstance(self.radius, str) else self.radius
+        ball = WassersteinBall(X, radius, p=self.p, norm=self.norm, weights=weights, y=y, **options)
+        w, b = cp.Variable(X.shape[1]), cp.Variable() if self.fit_intercept else cp.Constant(0.0)
+        losses = self._losses(ball.xi @ w + b, ball.y)
+        if not isinstance(self.loss, str) or self.loss not in losses:
+            raise InvalidInputError(f"loss must be one of {list(losses)}, not {self.loss!r}.")
+        problem = Problem(cp.Minimize(expectation(losses[self.loss], ball)))
+        if isinstance(self.radius, str):
+            ball.radius = self._chosen_radius(Subject.of(problem, None))
+        value = problem.solve(tol=self.tol)
+        if w.value is None or problem.bounds is None:
+            raise cp.SolverError(f"The fit found no coefficients: its status is {problem.status}.")
+        if problem.status == cp.OPTIMAL and not problem.bounds.proven:
+            warnings.warn("The fit is not proven optimal.", AccuracyWarning, stacklevel=3)
+        if ball.norm == np.inf and ball.radius:
+            allowed = max(value, problem.bounds.lower + self.tol * abs(value))
+            value = _zero_smallest(w, X.std(axis=0) + ball.radius, problem.objective.expr, allowed)
+        return Fitted(np.array(w.value), float(b.value), ball.radius, float(value))
+
+    def _chosen_radius(self, subject: Subject) -> float:
+        with workers("", self.n_jobs, progress=False) as pool:
+            if self.radius == "cv":
+                return self._tuned(subject, GRID, pool)
+            validation, rng = Validation(subject, None, pool), read_random_state(self.random_state)
+            confidence = read_confidence(self.confidence)
+            try:
+                radius = calibrated_radius(validation, confidence, _FOLDS, None, None, rng)
+            except CalibrationError as error:
+                radius = self._tuned(subject, _FALLBACK, pool)
+                message = (
+                    f"{error} The cross-validated best radius, {radius:.4g}, is used instead, so "
+                    "robust_risk_ is no bound on the true risk."
+                )
+                warnings.warn(message, AccuracyWarning, stacklevel=4)
+            else:
+                warn_if_inaccurate(validation.fits)
+            return radius
+
+    def _tuned(self, subject: Subject, grid: Array, pool: Workers) -> float:
+        """The best of some ascending multiples of the natural radius."""
+        samples, unit = subject.ball._samples, natural_radius(subject.ball)
+        if (count := min(_FOLDS, int(np.count_nonzero(samples.weights)))) < 2:
+            return unit
+        splits = folds(samples, count, None, read_random_state(self.random_state))
+        options = {"tol": max(self.tol, _SEARCH_TOL)}
+        for radii in unit * grid[_DEFERRED:], unit * grid[: _DEFERRED + 1]:
+            tuning, fits = tune(subject, radii, splits, options, pool)
+            warn_if_inaccurate(fits)
+            if tuning.radius > radii[0]:
+                break
+        return tuning.radius
+
+    def _predictions(self, X: Any) -> Array:
+        check_is_fitted(self)
+        return validate_data(self, X, reset=False, dtype=float) @ self.coef_.T + self.intercept_
+
+
+def _zero_smallest(w: cp.Variable, units: Array, risk: cp.Expression, allowed: float) -> float:
+    """Zero as many of the smallest coefficients as keeps the risk allowed. Returns that risk.
+
+    The ℓ∞ ball penalises ‖w‖₁, whose zeros an interior-point solver only approaches.
+    """
+    solved = np.array(w.value)
+    ranks = np.abs(solved * units).argsort().argsort()
+
+    def risk_without(count: int) -> float:
+        w.value = np.where(ranks < count, 0.0, solved)
+        return float(risk.value)
+
+    counts = range(1, len(solved) + 1)
+    return risk_without(bisect_left(counts, True, key=lambda count: risk_without(count) > allowed))
