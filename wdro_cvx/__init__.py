@@ -2,10 +2,12 @@
 
 from wdro_cvx.ambiguity.ball import WassersteinBall
 from wdro_cvx.ambiguity.supports import Box, Ellipsoid, Points, Polytope
+from wdro_cvx.analysis.backtest import backtest
 from wdro_cvx.analysis.calibration import calibrate_radius
 from wdro_cvx.analysis.comparison import compare
 from wdro_cvx.analysis.critical import critical_radius
 from wdro_cvx.analysis.path import radius_path
+from wdro_cvx.analysis.tuning import tune_radius
 from wdro_cvx.analysis.uniform import uniform_radius
 from wdro_cvx.errors import (
     AccuracyWarning,
@@ -49,6 +51,7 @@ __all__ = [
     "UnsupportedLossError",
     "WDROError",
     "WassersteinBall",
+    "backtest",
     "calibrate_radius",
     "certify",
     "compare",
@@ -61,6 +64,7 @@ __all__ = [
     "spectral",
     "std",
     "supremum",
+    "tune_radius",
     "uniform_radius",
     "value_at_risk",
     "variance",
