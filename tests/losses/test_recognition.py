@@ -108,11 +108,6 @@ def _nested(xi, w):
         ),
         (lambda xi, w: cp.sqrt(xi @ w), wd.UnsupportedLossError, "not convex in the decisions"),
         (lambda xi, w: (xi[0] - 1) * cp.square(w[0]), wd.UnsupportedLossError, "not convex"),
-        (
-            lambda xi, w: cp.sum(cp.pos(np.vstack([M] * 4) @ xi - w[0])),
-            wd.UnsupportedLossError,
-            "65,536 pieces",
-        ),
         (_nested, wd.UnsupportedLossError, "nested more than 200 deep"),
         (lambda xi, w: 1j * xi[0], wd.UnsupportedLossError, "complex"),
         (lambda xi, w: xi[0] * cp.Parameter(name="k"), wd.InvalidInputError, "k has no value"),

@@ -22,6 +22,7 @@ from wdro_cvx.losses.expression import ParsedLoss
 from wdro_cvx.losses.graph import Graph
 from wdro_cvx.losses.polynomials import expand
 from wdro_cvx.losses.reference import Reference
+from wdro_cvx.modeling.recourse import with_recourse
 from wdro_cvx.proof.bounds import RiskBounds, SearchOptions
 from wdro_cvx.proof.model import Case, Model
 
@@ -89,7 +90,7 @@ class Match:
 
 def parse(loss: cp.Expression, ball: WassersteinBall) -> ParsedLoss:
     """With the atoms that the families bring. Any family may then take a loss that has them."""
-    return ParsedLoss(loss, ball, _RULES)
+    return ParsedLoss(with_recourse(loss), ball, _RULES)
 
 
 def first_match(

@@ -8,10 +8,12 @@ import numpy as np
 
 from wdro_cvx._backend.numerics import Array
 from wdro_cvx.ambiguity.transport import Transport
-from wdro_cvx.errors import UnsupportedLossError
 from wdro_cvx.losses.atoms import MAX_PIECES
 from wdro_cvx.losses.forms import Forms
 from wdro_cvx.losses.polynomials import Polynomial, Symbol, count_pieces, forms, parts, pieces
+
+_FEW_PIECES = 256  # past it, generating them is quicker where that is always exact
+_GROWTH = 2  # a loss with no more pieces than this for each affine part as written stays small
 
 
 @dataclass(frozen=True, eq=False)
@@ -50,30 +52,33 @@ class Piecewise:
 
 
 def recognize_piecewise(loss: Polynomial, columns: int, transport: Transport) -> Piecewise | None:
+    """None also if it is quicker to generate the pieces, as the recourse family does."""
     if not all(part.is_affine for part in parts(loss)):
         return None
     summands = _split(loss, transport) if transport.is_separable else []
+    if not all(_is_worth_expanding(each, transport) for each in summands or [loss]):
+        return None
     if not summands:
-        return Piecewise((Term(np.arange(columns), forms(expanded(loss), range(columns))),))
+        return expanded(loss, columns)
     terms = []
     for summand in summands:
         used = sorted(summand.columns())
         used = used if used and used[0] < transport.size else [0, *used]
-        terms.append(Term(np.array(used), forms(expanded(summand), used)))
+        terms.append(Term(np.array(used), forms(pieces(summand), used)))
     return Piecewise(tuple(terms))
 
 
-def expanded(loss: Polynomial) -> list[Polynomial]:
+def expanded(loss: Polynomial, columns: int) -> Piecewise:
+    """As one maximum, of every combination of its maxima's pieces."""
+    return Piecewise((Term(np.arange(columns), forms(pieces(loss), range(columns))),))
+
+
+def _is_worth_expanding(loss: Polynomial, transport: Transport) -> bool:
     count = count_pieces(loss)
-    if count > MAX_PIECES:
-        size = f"{count:,}" if count < 10**9 else "more than a billion"
-        raise UnsupportedLossError(
-            f"The loss's {len(loss.symbols)} maxima expand into {size} pieces, and the limit is "
-            f"{MAX_PIECES:,}. A sum of maxima needs no expansion if each has its own coordinates "
-            "of ξ, p equals norm, scale is a vector, and the support is a Box or absent. Or give "
-            "each term its own risk, which is conservative."
-        )
-    return pieces(loss)
+    is_easy = transport.p == 1 == transport.norm and not transport.coupled
+    if count <= (_FEW_PIECES if is_easy else MAX_PIECES):
+        return True
+    return count <= _GROWTH * sum(1 for _ in parts(loss))
 
 
 def _split(loss: Polynomial, transport: Transport) -> list[Polynomial]:
