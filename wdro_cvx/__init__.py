@@ -26,6 +26,7 @@ from wdro_cvx.modeling.certificate import Certificate, certify
 from wdro_cvx.modeling.deviation import std, variance
 from wdro_cvx.modeling.entropic import entropic_expectation
 from wdro_cvx.modeling.events import probability
+from wdro_cvx.modeling.recourse import recourse
 from wdro_cvx.modeling.risks import cvar, expectation
 from wdro_cvx.modeling.spectral import spectral
 from wdro_cvx.modeling.supremum import supremum
@@ -61,6 +62,7 @@ __all__ = [
     "expectation",
     "probability",
     "radius_path",
+    "recourse",
     "spectral",
     "std",
     "supremum",

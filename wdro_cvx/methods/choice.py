@@ -17,6 +17,7 @@ from wdro_cvx.errors import (
 )
 from wdro_cvx.methods.conic import Conic
 from wdro_cvx.methods.cutting_plane import CuttingPlane
+from wdro_cvx.methods.decomposition.method import Decomposition
 from wdro_cvx.methods.epigraph import EpigraphForm, Result, Settings
 from wdro_cvx.methods.method import Method
 from wdro_cvx.methods.verification import settle
@@ -24,6 +25,7 @@ from wdro_cvx.methods.working_set.method import WorkingSet
 
 # "auto" takes the first that has no obstacle, and an advantage.
 METHODS: tuple[Method, ...] = (
+    Decomposition(),
     WorkingSet(),
     Conic(),
     CuttingPlane(),
