@@ -16,6 +16,11 @@ def is_proven(run):
 
 
 CHECKS = {
+    "backtest": lambda run: (
+        run["tuned"].proven.all()
+        and run["calibrated"].proven.all()
+        and (run["calibrated"].bounds > run["calibrated"].erm_bounds).all()
+    ),
     "chance_constraint": lambda run: is_proven(run) and run["certificate"].upper <= 0.05,
     "entropic": lambda run: np.diff([risk.value for risk in run["risks"].values()]).max() < 0,
     "index_tracking": is_proven,
@@ -29,6 +34,11 @@ CHECKS = {
     "paper_generalisation": lambda run: (run["robust"][3] > run["robust"][1]).all(),
     "paper_rate": lambda run: run["radii"][-1] < run["radii"][0] / 10,
     "paper_saturation": lambda run: np.ptp(run["values"][-3:]) < 1e-5 < run["critical"] < 2.8,
+    "power_flow": lambda run: (
+        is_proven(run)
+        and run["costs"] == sorted(run["costs"])
+        and min(run["shares"]) < 0.6 * run["shares"][0]
+    ),
     "portfolio": lambda run: is_proven(run) and np.isclose(run["budget_shares"].sum(), 1),
 }
 
