@@ -61,7 +61,7 @@ _ACCURACIES = {
 }
 _FIXED: dict[str, dict[str, Any]] = {
     "HIGHS": {"mip_feasibility_tolerance": 1e-8},  # at 1e-6 it would cost the whole gap
-    "SCIP": {"scip_params:numerics/feastol": 1e-8},
+    "SCIP": {"scip_params:numerics/feastol": 1e-7},  # at 1e-8 it floods the terminal
     "SCS": {"max_iters": 20_000},  # past this, another solver is the quicker way
 }
 

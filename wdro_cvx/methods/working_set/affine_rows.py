@@ -1,6 +1,8 @@
-"""A average of affine pieces, modelled by cells: a cell's mean row lies below its rows (Jensen).
+"""A sample average of a maximum of affine pieces, modelled by aggregating its rows.
 
-The model is exact once the rows of each cell share their largest piece.
+The rows are partitioned into cells. By Jensen's inequality the maximum at a cell's mean row is at
+most the mean of its rows' maxima, with equality once they share their largest piece. Cells that do
+not are split (the adaptive partitions of Song and Luedtke 2015).
 """
 
 from __future__ import annotations
@@ -13,15 +15,29 @@ import scipy.sparse as sp
 from wdro_cvx._backend.linear import Linear
 from wdro_cvx._backend.numerics import Array, blocks
 from wdro_cvx._backend.program import Program
-from wdro_cvx.methods.working_set.rows import Hessian, Rows, form_map, nearest, top_two
+from wdro_cvx.methods.working_set.rows import (
+    SETTLED,
+    Hessian,
+    Rows,
+    form_map,
+    kink_band,
+    nearest,
+    top_two,
+)
 from wdro_cvx.reformulation.sample_average import SampleAverage, total_of
+
+_FEW_CROSSINGS = 1 / 8  # of the rows: up to here, updating the sums beats another pass
+_SPREAD = 4  # times the single rows: the selection that gives the damping its shape
+_NARROWEST_BAND = 1e-6  # of the typical gap, so that ties give a finite curvature
 
 
 @dataclass(frozen=True, eq=False)
-class _View:
+class _Evaluation:
+    """The rows at one x."""
+
     first: Array  # each row's largest piece
     second: Array
-    gap: Array
+    gap: Array  # between those two pieces
     sums: Array  # of weight·(row, 1) over the rows of each piece
 
 
@@ -33,7 +49,7 @@ class AffineRows(Rows):
         self._average, self._forms, self._singles = average, average.affine, singles
         self._map = form_map(average.affine)
         self.has_kinks = average.affine.count > 1
-        self._last = self._centre = _View(*[np.empty(0)] * 4)
+        self._last = self._centre = _Evaluation(*[np.empty(0)] * 4)
         self._cells = np.empty(0, dtype=np.intp)
         self._cell_sums = np.empty((0, 0))
         self._crossings = np.inf
@@ -58,12 +74,12 @@ class AffineRows(Rows):
         crossed = (
             np.flatnonzero(first != before.first) if len(before.first) else np.arange(len(data))
         )
-        if len(crossed) > len(data) // 8:
+        if len(crossed) > _FEW_CROSSINGS * len(data):
             sums = self._sums(slice(None), first, count)
         else:
             sums = before.sums + self._sums(crossed, first[crossed], count)
             sums -= self._sums(crossed, before.first[crossed], count)
-        self._last, self._crossings = _View(first, second, gap, sums), len(crossed)
+        self._last, self._crossings = _Evaluation(first, second, gap, sums), len(crossed)
         if len(self._cells):
             self._refine(self._last)
         return float(np.sum(sums * np.column_stack([slopes, offsets])))
@@ -72,46 +88,46 @@ class AffineRows(Rows):
         self._centre = self._last
 
     def is_settled(self) -> bool:
-        return self._crossings <= self._singles / 3
+        return self._crossings <= SETTLED * self._singles
 
     def sharpen(self) -> None:
-        view, count = self._centre, self._forms.count
-        self._cells, self._cell_sums = view.first.astype(np.intp), view.sums.copy()
+        state, count = self._centre, self._forms.count
+        self._cells, self._cell_sums = state.first.astype(np.intp), state.sums.copy()
         self._cell_pieces = np.arange(count)
         if count > 1:
-            rows = nearest(view.gap, self._singles)
-            self._split(rows, self._distinct(rows), view)
+            rows = nearest(state.gap, self._singles)
+            self._split(rows, self._distinct(rows), state)
 
     def _distinct(self, rows: Array) -> Array:
         """A key for each row that equal rows share."""
         return np.unique(self._average.data[rows], axis=0, return_inverse=True)[1].ravel()
 
-    def _split(self, rows: Array, keys: Array, view: _View) -> None:
+    def _split(self, rows: Array, keys: Array, state: _Evaluation) -> None:
         """Move the rows into new cells, one for each key."""
         _, samples, keys = np.unique(keys, return_index=True, return_inverse=True)
         known = len(self._cell_sums)
         self._cell_sums -= self._sums(rows, self._cells[rows], known)
         self._cell_sums = np.vstack([self._cell_sums, self._sums(rows, keys, len(samples))])
-        self._cell_pieces = np.append(self._cell_pieces, view.first[rows[samples]])
+        self._cell_pieces = np.append(self._cell_pieces, state.first[rows[samples]])
         self._cells[rows] = known + keys
 
-    def _refine(self, view: _View) -> None:
+    def _refine(self, state: _Evaluation) -> None:
         """Split the cells that hold rows with different largest pieces."""
         sizes = np.bincount(self._cells, minlength=len(self._cell_sums))
-        strayed = np.flatnonzero(view.first != self._cell_pieces[self._cells])
-        whole = np.bincount(self._cells[strayed], minlength=len(sizes)) == sizes
+        misplaced = np.flatnonzero(state.first != self._cell_pieces[self._cells])
+        whole = np.bincount(self._cells[misplaced], minlength=len(sizes)) == sizes
         if self._forms.count == 2:  # a cell that changed sides as one is still of one piece
             self._cell_pieces[whole] ^= 1
-            strayed = strayed[~whole[self._cells[strayed]]]
+            misplaced = misplaced[~whole[self._cells[misplaced]]]
         else:
-            strayed = strayed[sizes[self._cells[strayed]] > 1]
-        if not len(strayed):
+            misplaced = misplaced[sizes[self._cells[misplaced]] > 1]
+        if not len(misplaced):
             return
-        keys = self._cells[strayed] * self._forms.count + view.first[strayed]
+        keys = self._cells[misplaced] * self._forms.count + state.first[misplaced]
         # The rows that were nearest their kink get a cell each; the rest merge by cell and piece.
-        close = nearest(self._centre.gap[strayed], self._singles // 2)
-        keys[close] = -1 - self._distinct(strayed[close])
-        self._split(strayed, keys, view)
+        close = nearest(self._centre.gap[misplaced], self._singles // 2)
+        keys[close] = -1 - self._distinct(misplaced[close])
+        self._split(misplaced, keys, state)
 
     def model(self, program: Program, slack: float | None) -> Linear:
         if not len(self._cells):
@@ -123,26 +139,26 @@ class AffineRows(Rows):
             program, SampleAverage(sums[:, :-1] / sums[:, -1:], sums[:, -1], self._forms)
         )
 
-    def cut(self, view: _View | None = None) -> Linear:
-        return self._map.dot((view or self._last).sums)
+    def cut(self, state: _Evaluation | None = None) -> Linear:
+        return self._map.dot((state or self._last).sums)
 
     def add_curvature(self, hessian: Hessian, damping: float) -> None:
-        """Kinks smeared over a band: the rows in it curve the sum by weight / (2·half-width)."""
+        """A kernel estimate: a row within h of its kink adds the curvature weight / 2h."""
         if not self.has_kinks:
             return
-        view, count = self._centre, len(self._average.data)
-        spread = np.arange(0, count, count // (4 * self._singles) + 1)
-        typical = float(view.gap[spread].mean()) or self.magnitude or 1.0
+        state, count = self._centre, len(self._average.data)
+        spread = np.arange(0, count, count // (_SPREAD * self._singles) + 1)
+        typical = float(state.gap[spread].mean()) or self.magnitude or 1.0
         self._add_band(hessian, spread, damping * count / len(spread) / typical)
         if not len(self._cells):
-            band = nearest(view.gap, min(count // 4, max(2 * self._singles, int(count**0.62))) + 1)
-            half = max(float(view.gap[band].max()), 1e-6 * typical)
-            tied = np.count_nonzero(view.gap <= half) / len(band)
+            band = kink_band(state.gap, self._singles)
+            half = max(float(state.gap[band].max()), _NARROWEST_BAND * typical)
+            tied = np.count_nonzero(state.gap <= half) / len(band)
             self._add_band(hessian, band, tied / (2 * half))
 
     def _add_band(self, hessian: Hessian, rows: Array, factor: float) -> None:
-        view, side, count = self._centre, self._average.data.shape[1] + 1, self._forms.count
-        first, second = view.first[rows].astype(np.intp), view.second[rows].astype(np.intp)
+        state, side, count = self._centre, self._average.data.shape[1] + 1, self._forms.count
+        first, second = state.first[rows].astype(np.intp), state.second[rows].astype(np.intp)
         pairs = np.minimum(first, second) * count + np.maximum(first, second)
         for pair in np.unique(pairs):
             own = rows[pairs == pair]

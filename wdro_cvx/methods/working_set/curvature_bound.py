@@ -13,6 +13,8 @@ import numpy as np
 from wdro_cvx._backend.numerics import Array, ratio
 from wdro_cvx.methods.minorant import Metric
 
+_MARGIN = 4  # on a row's reach, which grows when the other rows' curvatures are lowered too
+
 
 def curvature_root(
     table: Array, weights: Array, curvatures: Array, ranges: Array, r: float
@@ -26,5 +28,5 @@ def curvature_root(
         if overshoot <= 1 or is_last:
             break
         # Rows with a short range, or a direction to themselves, must not hold back the rest.
-        curvatures = np.minimum(curvatures, ratio(ranges, 4 * reaches))
+        curvatures = np.minimum(curvatures, ratio(ranges, _MARGIN * reaches))
     return metric.triangle / max(overshoot, 1)

@@ -1,4 +1,4 @@
-"""A average with convex pieces, modelled by tangents.
+"""A sample average with links among its pieces, modelled by tangents.
 
 Rows near a kink keep a tangent for each piece. The rest make one tangent, and the curvature of a
 subsample adds a cone to it, which pins the minimum without another pass over the data.
@@ -18,8 +18,20 @@ from wdro_cvx.families.link.rows import LinkPiece, link_pieces
 from wdro_cvx.families.link.structure import Link
 from wdro_cvx.losses.forms import Forms
 from wdro_cvx.methods.working_set.curvature_bound import curvature_root
-from wdro_cvx.methods.working_set.rows import Hessian, Rows, form_map, nearest, top_two
+from wdro_cvx.methods.working_set.rows import (
+    SETTLED,
+    Hessian,
+    Rows,
+    form_map,
+    kink_band,
+    nearest,
+    top_two,
+)
 from wdro_cvx.reformulation.sample_average import SampleAverage, on_rows
+
+# The Hessian is taken from the largest of these selections of rows.
+_ROWS_PER_SINGLE, _ONE_ROW_IN, _LEAST_ROWS = 20, 40, 2000
+_TIED = 1e-100  # a band of gaps this narrow has no density to speak of
 
 
 @dataclass(frozen=True, eq=False)
@@ -38,7 +50,9 @@ class _Tangents:
 
 
 @dataclass(frozen=True, eq=False)
-class _View:
+class _Evaluation:
+    """The rows at one x."""
+
     x: Array
     cut: Linear
     first: Array  # each row's largest candidate; empty if there is only one
@@ -54,12 +68,15 @@ class LinkRows(Rows):
         self._margins = Forms.stack([piece.link.margin for piece in self._pieces])
         self._kappas = Linear.stack([piece.kappa or Linear.zeros(1) for piece in self._pieces])
         self._offsets = Linear.stack([piece.link.offset for piece in self._pieces])
-        # MasterBlock by piece: the margin's slopes and offset, κ, and the piece's offset.
+        # Piece by piece: the margin's slopes and offset, κ, and the piece's offset.
         parts = [form_map(self._margins), self._kappas, self._offsets]
         self._map = Linear.interleave(parts, len(self._pieces))
         count, self._side = len(average.data), average.data.shape[1] + 3
-        self._sample = np.arange(0, count, count // max(20 * singles, count // 40, 2000) + 1)
-        self._last = self._centre = _View(np.empty(0), Linear.zeros(1), np.empty(0), np.empty(0))
+        wanted = max(_ROWS_PER_SINGLE * singles, count // _ONE_ROW_IN, _LEAST_ROWS)
+        self._sample = np.arange(0, count, count // wanted + 1)
+        self._last = self._centre = _Evaluation(
+            np.empty(0), Linear.zeros(1), np.empty(0), np.empty(0)
+        )
         self._near: Array | None = None
         self._crossings = 0
 
@@ -77,17 +94,13 @@ class LinkRows(Rows):
             if kappas[k] < 0:  # a predicted start may lie outside the cones; its tangent must hold
                 value = value + kappas[k] * slope**2
             found.append((margins[k], value + offsets[k], slope, curvature, k))
-            if (
-                second_maximum := piece.link.second_maximum(margins[k], kappas[k], value, slope)
-            ) is not None:
-                found.append(
-                    (margins[k], second_maximum[0] + offsets[k], second_maximum[1], curvature, k)
-                )
+            if other := piece.link.second_maximum(margins[k], kappas[k], value, slope):
+                found.append((margins[k], other[0] + offsets[k], other[1], curvature, k))
         return _Tangents(*(np.array(each) for each in zip(*found, strict=True)))
 
-    def _at(self, x: Array, data: Array, nudge: float = 0.0) -> _Tangents:
+    def _at(self, x: Array, data: Array, shift: float = 0.0) -> _Tangents:
         slopes, offsets = self._margins.at(x)
-        margins = slopes @ data.T + (offsets[:, None] + nudge)
+        margins = slopes @ data.T + (offsets[:, None] + shift)
         return self._tangents(margins, self._kappas(x), self._offsets(x))
 
     def _totals(self, found: _Tangents, first: Array | None, data: Array, weights: Array) -> Array:
@@ -95,10 +108,10 @@ class LinkRows(Rows):
         totals = np.zeros(self._map.height + 1)
         for c, k in enumerate(found.pieces):
             own = weights if first is None else weights * (first == c)
-            pull = own * found.slopes[c]
+            rates = own * found.slopes[c]
             part = totals[k * self._side : (k + 1) * self._side]
-            part[:-3] += pull @ data
-            part[-3:] += pull.sum(), pull @ found.slopes[c], own.sum()
+            part[:-3] += rates @ data
+            part[-3:] += rates.sum(), rates @ found.slopes[c], own.sum()
             totals[-1] += own @ found.values[c]
         return totals
 
@@ -126,7 +139,7 @@ class LinkRows(Rows):
             totals += self._totals(found, first, data[rows], weights[rows])
             self.magnitude += weights[rows] @ np.abs(top)
         first, gap = (np.concatenate(each) if each else np.empty(0) for each in (firsts, gaps))
-        self._last = _View(x, self._tangent(totals, x), first, gap)
+        self._last = _Evaluation(x, self._tangent(totals, x), first, gap)
         if len(first) and len(self._centre.first):
             crossed = np.flatnonzero(first != self._centre.first)
             self._crossings = len(crossed)
@@ -145,7 +158,7 @@ class LinkRows(Rows):
         return self._last.cut
 
     def is_settled(self) -> bool:
-        return self._crossings <= self._singles / 3
+        return self._crossings <= SETTLED * self._singles
 
     def sharpen(self) -> None:
         self._near = nearest(self._centre.gap, self._singles // 2)
@@ -189,7 +202,7 @@ class LinkRows(Rows):
         return top
 
     def _curved_directions(self, k: int, data: Array, slopes: Array) -> tuple[Linear, Array]:
-        """A piece curvatures along m + 2·slope·κ only: that is each row of a table, times a map."""
+        """A piece is curved along m + 2·slope·κ only: that is each row of a table, times a map."""
         envelope = [] if self._pieces[k].kappa is None else [2 * slopes]
         table = np.column_stack([data, np.ones(len(data)), *envelope])
         return self._map.take(k * self._side + np.arange(table.shape[1])), table
@@ -210,7 +223,7 @@ class LinkRows(Rows):
         return tops.dot(self._average.weights[rows])
 
     def affine_minorant(self) -> Linear:
-        """No curve is negative."""
+        """The first piece less its curve, which is never negative."""
         link, data, weights = self._pieces[0].link, self._average.data, self._average.weights
         line = link.offset * weights.sum()
         if link.incline:
@@ -220,10 +233,10 @@ class LinkRows(Rows):
         return line
 
     def add_curvature(self, hessian: Hessian, damping: float) -> None:
-        view, rows = self._centre, self._sample
+        state, rows = self._centre, self._sample
         data, weights = self._average.data[rows], self._average.weights[rows]
         weights = weights * (self._average.weights.sum() / weights.sum())
-        found = self._at(view.x, data)
+        found = self._at(state.x, data)
         first = found.values.argmax(axis=0)
         typical = np.average(np.abs(found.values).max(axis=0), weights=weights) or 1.0
         ridge = damping * max(float(np.mean(found.slopes**2)) / typical, found.curvatures.mean())
@@ -241,17 +254,18 @@ class LinkRows(Rows):
             self._add_kinks(hessian, ridge)
 
     def _add_kinks(self, hessian: Hessian, ridge: float) -> None:
-        view, count = self._centre, len(self._average.data)
-        rows = nearest(view.gap, min(count // 4, max(2 * self._singles, int(count**0.62))) + 1)
-        data, half = self._average.data[rows], float(view.gap[rows].max())
-        found = self._at(view.x, data)
+        """A kernel estimate: a row within h of its kink adds the curvature weight / 2h."""
+        state = self._centre
+        rows = kink_band(state.gap, self._singles)
+        data, half = self._average.data[rows], float(state.gap[rows].max())
+        found = self._at(state.x, data)
         first, second, _, _ = top_two(found.values)
         table = np.zeros((len(rows), len(self._pieces), self._side))
         for sign, candidates in ((1, first.astype(int)), (-1, second.astype(int))):
             slope = found.slopes[candidates, np.arange(len(rows)), None]
             row = np.hstack([slope * data, slope, slope**2, np.ones_like(slope)])
             table[np.arange(len(rows)), found.pieces[candidates]] += sign * row
-        factor = 1 / (2 * half) if half > 1e-100 and self._near is None else ridge
+        factor = 1 / (2 * half) if half > _TIED and self._near is None else ridge
         hessian.add(self._map, table.reshape(len(rows), -1), factor * self._average.weights[rows])
 
 

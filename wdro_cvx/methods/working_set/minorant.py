@@ -21,7 +21,13 @@ from wdro_cvx.reformulation.sample_average import SampleAverage
 from wdro_cvx.reformulation.sorted_average import SortedAverage
 
 _SINGLES = 6  # rows kept on their own near the kinks, for each column of the data
-_COARSE = 16  # a coarse_loop sees one row in this many
+_LEAST_SINGLES = 30  # cost the solver no more than fewer would
+_NARROW = 4  # columns, up to which averages are terms of a sum, each with kinks of its own
+_LEAST_CUTS = 50  # that are kept, and two more for each column
+_COARSE = 16  # the first steps see one row in this many,
+_COARSE_FROM = 1_000_000  # if the data has this many entries,
+_LEAST_COARSE_ROWS = 1000  # but at least these rows,
+_COARSE_PER_SINGLE = 8  # and only if so many are left for each single row
 
 
 def _rows(average: SampleAverage, singles: int, norm: float) -> Rows:
@@ -40,11 +46,11 @@ class RowMinorant(Minorant):
         self._reformulated, self._norm, self.program = reformulated, norm, reformulated.program
         self._averages = reformulated.reformulation.averages if averages is None else averages
         widest = max((average.data.shape[1] for average in self._averages), default=0)
-        shared = len(self._averages) if widest > 4 else 1  # groups of one wide term share the rows
-        self._singles = max(_SINGLES * (widest + 1) // shared, 30)
+        shared = len(self._averages) if widest > _NARROW else 1
+        self._singles = max(_SINGLES * (widest + 1) // shared, _LEAST_SINGLES)
         self._rows = [_rows(average, self._singles, norm) for average in self._averages]
         self.is_smooth = any(rows.is_smooth for rows in self._rows)
-        self._cuts: deque[Linear] = deque(maxlen=50 + 2 * widest)
+        self._cuts: deque[Linear] = deque(maxlen=_LEAST_CUTS + 2 * widest)
         self._x = self._centre = np.empty(0)
 
     @property
@@ -98,19 +104,23 @@ class RowMinorant(Minorant):
         return super().opening(program)
 
     def coarse(self) -> Minorant | None:
-        if sum(average.data.size for average in self._averages) < 1_000_000:
+        if sum(average.data.size for average in self._averages) < _COARSE_FROM:
             return None
         rng, averages = np.random.default_rng(0), []
         for average in self._averages:
             count = len(average.data)
             rows = np.sort(
-                rng.choice(count, min(count, max(count // _COARSE, 1000)), replace=False)
+                rng.choice(
+                    count, min(count, max(count // _COARSE, _LEAST_COARSE_ROWS)), replace=False
+                )
             )
             part = average.take(rows)
             averages.append(
                 replace(part, weights=part.weights * (average.weights.sum() / part.weights.sum()))
             )
-        enough = sum(len(average.data) for average in averages) >= 8 * self._singles
+        enough = (
+            sum(len(average.data) for average in averages) >= _COARSE_PER_SINGLE * self._singles
+        )
         smaller = 2 * sum(len(s.data) for s in averages) < sum(len(s.data) for s in self._averages)
         return RowMinorant(self._reformulated, self._norm, averages) if enough and smaller else None
 

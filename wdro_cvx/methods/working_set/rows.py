@@ -1,4 +1,4 @@
-"""What the working set asks of a average's rows, and the helpers that both kinds of rows share."""
+"""What the working set asks of the rows of a sample average, and the helpers that both kinds of rows share."""
 
 from __future__ import annotations
 
@@ -10,6 +10,10 @@ from wdro_cvx._backend.linear import Linear
 from wdro_cvx._backend.numerics import Array
 from wdro_cvx._backend.program import Program
 from wdro_cvx.losses.forms import Forms
+
+_BAND_POWER = 0.62  # a density at the kink is estimated from n to this power of rows
+SETTLED = 1 / 3  # of the single rows: a step that takes fewer across a kink can be modelled
+_WIDEST_BAND = 0.25  # of the rows
 
 
 class Hessian:
@@ -31,6 +35,8 @@ class Hessian:
 
 
 class Rows(ABC):
+    """Models that lie below a sample average, and are nearly exact around a centre."""
+
     is_smooth: bool
     has_kinks: bool
     magnitude: float = 0.0
@@ -41,10 +47,12 @@ class Rows(ABC):
         """All that the rows take from x."""
 
     @abstractmethod
-    def evaluate(self, x: Array) -> float: ...
+    def evaluate(self, x: Array) -> float:
+        """The average at x, in one pass over the rows. The models learn from it."""
 
     @abstractmethod
-    def recentre(self) -> None: ...
+    def recentre(self) -> None:
+        """Make the point last evaluated the centre."""
 
     @abstractmethod
     def cut(self) -> Linear:
@@ -55,13 +63,16 @@ class Rows(ABC):
         """A map that is at most the average. For a bound, it may fall short by ``slack``."""
 
     @abstractmethod
-    def add_curvature(self, hessian: Hessian, damping: float) -> None: ...
+    def add_curvature(self, hessian: Hessian, damping: float) -> None:
+        """Add an estimate of the Hessian at the centre. It only shapes steps."""
 
     @abstractmethod
-    def is_settled(self) -> bool: ...
+    def is_settled(self) -> bool:
+        """Whether the last step took so few rows across a kink that they can be kept singly."""
 
     @abstractmethod
-    def sharpen(self) -> None: ...
+    def sharpen(self) -> None:
+        """From now on, keep the rows nearest a kink singly."""
 
 
 def form_map(forms: Forms) -> Linear:
@@ -80,6 +91,12 @@ def top_two(values: Array) -> tuple[Array, Array, Array, Array]:
     others[first, columns] = -np.inf
     second = others.argmax(axis=0)
     return first, second, top, top - others[second, columns]
+
+
+def kink_band(gaps: Array, singles: int) -> Array:
+    """The rows from which the density of the gaps at 0 is estimated."""
+    count = max(2 * singles, int(len(gaps) ** _BAND_POWER))
+    return nearest(gaps, min(int(_WIDEST_BAND * len(gaps)), count) + 1)
 
 
 def nearest(gaps: Array, count: int) -> Array:
