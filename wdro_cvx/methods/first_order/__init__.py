@@ -1,0 +1,1 @@
+"""Quasi-Newton steps on the closed form of a link's risk, with no conic solver."""

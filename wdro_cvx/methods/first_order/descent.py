@@ -1,0 +1,157 @@
+"""Descending until the slopes at the point prove that it is a minimiser."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from wdro_cvx._backend.numerics import Array
+from wdro_cvx.families.link.dual_bound import dual_value, lower_bound
+from wdro_cvx.methods.epigraph import Settings
+from wdro_cvx.methods.first_order.faces import Face, face_at, moved
+from wdro_cvx.methods.first_order.objective import Objective, Point
+from wdro_cvx.methods.first_order.steps import Steps
+
+_MOST_STEPS, _NEWTON_WEIGHT = 5000, 20  # a Newton step counts as this many
+_GAP_SHARE = 0.8  # of the allowed gap; the certificate needs the rest
+_DISCOUNT = 0.3  # of the gap, given up so that the slopes end strictly inside the dual's limit
+_ARMIJO, _BACKTRACKS = 1e-4, 30
+_NOISE = 1e-13  # of the value: a change below it is judged by the slope (Hager and Zhang 2005)
+_ZERO = 1e-3  # times tol, of the value with no decision: a minimum below it has no relative gap
+_ROUND = 0.05  # of the multipliers' own gain: a step that promises less ends the round
+_SHARPENING = {True: 0.1, False: 0.7}  # of μ in each round; L-BFGS slows down as μ shrinks
+_LEAST_SMOOTHING = {True: 1e-7, False: 1e-2}  # of the κ at which kinks appear
+_FIRST_DAMPING = 1e-4
+_MOST_STALLS = 4
+
+
+@dataclass(frozen=True)
+class Outcome:
+    """Bounds on the least Φ."""
+
+    point: Point
+    lower: float
+    upper: float  # by the method's own count
+    is_closed: bool
+
+
+class Descent:
+    def __init__(self, objective: Objective, settings: Settings, unit: float) -> None:
+        self._objective, self._settings, self._unit = objective, settings, unit
+        self._steps, self._is_newton = Steps(objective), True
+        self._lower, self._discount = 0.0, 0.0  # no link is negative
+
+    def _allowed(self, value: float) -> float:
+        linear = self._objective.linear
+        risk = abs(linear.risk(value)) / linear.links[0].weight
+        return _GAP_SHARE * self._settings.tol * min(value, max(risk, 1e-2 * value))
+
+    def _face(self, point: Point) -> Face:
+        share = _DISCOUNT * self._allowed(abs(point.value)) / (point.reach or np.inf)
+        self._discount = min(share, point.rate / 2)
+        rate = point.rate - self._discount
+        face = face_at(self._objective, point, rate, all_edges=self._is_newton)
+        if self._is_newton != self._steps.is_newton(len(face.columns)):
+            self._is_newton = not self._is_newton
+            face = face_at(self._objective, point, rate, all_edges=self._is_newton)
+        return face
+
+    @np.errstate(all="ignore")
+    def run(self, point: Point) -> Outcome:
+        objective, steps, face = self._objective, self._steps, self._face(point)
+        spent = stalls = count = 0
+        while spent < _MOST_STEPS and stalls < _MOST_STALLS and not self._settings.is_late:
+            spent, count = spent + (_NEWTON_WEIGHT if self._is_newton else 1), count + 1
+            direction = steps.direction(point, face, is_newton=self._is_newton)
+            promised = -float(face.gradient @ direction)
+            self._report(count, point)
+            if promised <= self._allowed(abs(point.value)) or point.value <= self._zero:
+                if self._is_closed(point):
+                    return Outcome(point, self._lower, objective.unsmoothed(point), True)
+            if (renewed := self._next_round(point, np.inf if stalls % 2 else promised)) is None:
+                if (after := self._line_search(point, face, direction)) is None:
+                    stalls, steps.damping = stalls + 1, max(100 * steps.damping, _FIRST_DAMPING)
+                    steps.forget()
+                    renewed = self._next_round(point, 0.0)
+                else:
+                    next_face = self._face(after)
+                    steps.learn(point, face, after, next_face)
+                    point, face, stalls = after, next_face, 0
+            if renewed:
+                point, face = renewed, self._face(renewed)
+        is_closed = self._is_closed(point, is_last=True)
+        return Outcome(point, self._lower, objective.unsmoothed(point), is_closed)
+
+    @property
+    def _zero(self) -> float:
+        return _ZERO * self._settings.tol * self._unit
+
+    def _is_closed(self, point: Point, *, is_last: bool = False) -> bool:
+        """The proof costs a pass over the samples, so the gradient at hand is tried first."""
+        linear, slopes, v = self._objective.linear, point.terms.slopes, point.x[:-2]
+        upper = self._objective.unsmoothed(point)
+        if upper <= self._zero:
+            return True
+        gradient, enough = point.gradient[:-2], upper - self._allowed(upper)
+        rate = point.rate - self._discount
+        likely = dual_value(linear, slopes, gradient, rate) + gradient * linear.is_free @ v
+        if is_last or likely >= enough:
+            self._lower = max(self._lower, lower_bound(linear, slopes, rate, v))
+        return self._lower >= enough
+
+    def _next_round(self, point: Point, promised: float) -> Point | None:
+        """The same point with new multipliers or smoothing, if it is time for them."""
+        objective, slopes = self._objective, point.terms.slopes
+        before, mu = (objective.smoothing, objective.multipliers), objective.wanted_smoothing(point)
+        if mu and objective.smoothing:
+            gain = mu * objective.weights @ (slopes - objective.multipliers) ** 2
+            if not promised <= _ROUND * gain or not gain:
+                return None
+            least = _LEAST_SMOOTHING[self._is_newton] * objective.curve.concave_until
+            mu = max(mu * _SHARPENING[self._is_newton], least)
+        elif mu == objective.smoothing:
+            return None
+        objective.smoothing, objective.multipliers = mu, slopes
+        if (renewed := objective.at(point.x, point.margins)) is None:
+            objective.smoothing, objective.multipliers = before
+        return renewed
+
+    def _line_search(self, point: Point, face: Face, direction: Array) -> Point | None:
+        objective, steps, discount = self._objective, self._steps, self._discount
+        leaves_origin = not point.reach and objective.linear.regulariser.norm == 2
+        if leaves_origin:
+            direction = self._from_origin(point, face, direction)
+        share, here = 1.0, point.value - discount * point.reach
+        for _ in range(_BACKTRACKS):
+            step = face.step(share * direction)
+            slope = float(face.gradient @ face.coordinates(step))
+            x = moved(objective, point, step)
+            if np.array_equal(x, point.x) or self._settings.is_late:
+                break
+            if not slope < 0 or (trial := objective.at(x)) is None:
+                share /= 2
+                continue
+            change = trial.value - discount * trial.reach - here
+            if change <= _ARMIJO * slope or max(change, -slope) <= _NOISE * abs(here):
+                is_short = share < 0.1
+                steps.damping = max(4 * steps.damping, 1e-8) if is_short else steps.damping / 10
+                return trial
+            # The minimum of the parabola through both ends.
+            share *= float(np.clip(slope / (2 * (slope - change)), 0.1, 0.5))
+        return None
+
+    def _from_origin(self, point: Point, face: Face, direction: Array) -> Array:
+        """ℓ2 has no normal at 0. If this direction does not descend, the steepest one does."""
+        regulariser, step = self._objective.linear.regulariser, face.step(direction)
+        places, factors, reach = regulariser.places, regulariser.factors, regulariser(step)
+        if point.gradient @ step + point.rate * reach > face.gradient @ direction / 10:
+            step[places] = face.normal[places] / factors**2 * max(face.normal @ step, 0)
+        return face.coordinates(step)
+
+    def _report(self, count: int, point: Point) -> None:
+        if self._settings.verbose:
+            if count == 1:
+                print(f"{'step':>5} {'risk':>16} {'smoothing':>10}")
+            risk = self._objective.linear.risk(point.value)
+            print(f"{count:5d} {risk:16.9g} {self._objective.smoothing:10.2e}")

@@ -1,0 +1,207 @@
+"""The direction of a step on a face: by L-BFGS, or by Newton's method where the face is small.
+
+Newton's method takes its Hessian from a selection of rows whose size has a fixed limit. Past that
+limit nothing is held but vectors.
+"""
+
+from __future__ import annotations
+
+from collections import deque
+from contextlib import suppress
+from functools import cached_property
+
+import numpy as np
+import scipy.sparse as sp
+from scipy.linalg.lapack import dpotrf, dpotrs, dtrtrs
+from scipy.optimize import nnls
+
+from wdro_cvx._backend.numerics import Array, ratio
+from wdro_cvx.families.link.linear_model import SELECTED_ENTRIES
+from wdro_cvx.methods.first_order.faces import Face
+from wdro_cvx.methods.first_order.objective import KAPPA, TOP, Objective, Point
+
+_PAIRS = 12  # that L-BFGS remembers
+_ALL_ROWS = 2**17  # entries that cost less to select than a rough Hessian costs in steps
+_ROWS_PER_COLUMN = 100  # give a Hessian to about 20%
+_LEAST_ROWS_PER_COLUMN = 8  # with fewer, it is no better than its diagonal
+_LARGEST_FACE = 1000  # that is ever factorised
+_BLAS_GAIN = 20  # multiplications in a product of matrices, for each one with a vector
+_STEP_OVERHEAD = 5e5  # numpy's, in multiplications with a vector
+_NEWTON_STEPS = 8  # that a solve takes
+_LEAST_DAMPING = 1e-11  # of the diagonal: keeps dependent columns solvable
+
+
+class Steps:
+    def __init__(self, objective: Objective) -> None:
+        self._objective, self._linear = objective, objective.linear
+        self._pairs: deque[tuple[Array, Array, float]] = deque(maxlen=_PAIRS)
+        self._count, self.damping = 0, 0.0
+        count, size = len(objective.weights), self._linear.size
+        wanted = min(max(_ROWS_PER_COLUMN * size, _ALL_ROWS // size), SELECTED_ENTRIES // size)
+        self._is_whole = count <= max(wanted, 1) or count * size <= _ALL_ROWS
+        self._rows: Array = np.arange(count)
+        if not self._is_whole:
+            self._rows = np.sort(np.random.default_rng(0).choice(count, wanted, replace=False))
+        self._weights = objective.weights[self._rows] / objective.weights[self._rows].sum()
+
+    @cached_property
+    def _table(self) -> Array:
+        table = np.zeros((len(self._rows), self._linear.size + 2))
+        table[:, :TOP] = self._linear.table(self._rows)
+        return table
+
+    @cached_property
+    def _moments(self) -> tuple[Array, Array]:
+        """Each column's mean square, after taking off this multiple of the first intercept's."""
+        linear, (places, offsets) = self._linear, self._linear.intercepts
+        signs = offsets[:, 0].repeat(linear.counts) if len(places) else None
+        squares = means = np.zeros(0)
+        if not sp.issparse(linear.model.groups[0].data) and len(self._rows):
+            squares = np.einsum("i,ij,ij->j", self._weights, self._table, self._table)[:TOP]
+            if signs is not None:
+                means = (self._weights * signs[self._rows] @ self._table)[:TOP]
+        if not self._is_whole or not len(squares):
+            if not len(squares) or not squares[1:].all():  # the selection missed a rare column
+                squares = linear.column_sums(self._objective.weights, lambda each: each * each)
+                if signs is not None:
+                    means = linear.gradient(self._objective.weights * signs)
+        shifts = np.zeros(linear.size)
+        if signs is not None and squares[places[0]]:
+            shifts = means / squares[places[0]]
+            shifts[places[0]] = 0
+            squares = np.maximum(squares - shifts * means, _LEAST_DAMPING * squares)
+        return np.append(squares, [0, 0]), np.append(shifts, [0, 0])
+
+    def is_newton(self, size: int) -> bool:
+        """L-BFGS runs until it has spent what Newton's method would."""
+        rows = len(self._rows)
+        if size > _LARGEST_FACE or not (self._is_whole or rows >= _LEAST_ROWS_PER_COLUMN * size):
+            return False
+        products = 2 * len(self._objective.weights) * self._linear.size + _STEP_OVERHEAD
+        cost = (rows + size) * size**2 / _BLAS_GAIN / products
+        return cost <= 1 + self._count / _NEWTON_STEPS and (
+            self._is_whole or rows >= _ROWS_PER_COLUMN * size / 4 or self._count > _PAIRS
+        )
+
+    def learn(self, before: Point, face: Face, after: Point, next_face: Face) -> None:
+        """Of ℓ1 and ℓ∞ only the rate is kept, since their normals jump between faces."""
+        change, rate = after.gradient - before.gradient, after.rate - before.rate
+        if face.is_curved != next_face.is_curved or (before.reach == 0) != (after.reach == 0):
+            return
+        if face.is_curved:
+            change, rate = change + after.rate * next_face.normal - before.rate * face.normal, 0.0
+        self._pairs.append((after.x - before.x, change, rate))
+
+    def forget(self) -> bool:
+        """False if there was nothing to forget."""
+        had_pairs = bool(self._pairs)
+        self._pairs.clear()
+        return had_pairs
+
+    def direction(self, point: Point, face: Face, *, is_newton: bool) -> Array:
+        self._count += 1
+        if not face.gradient.any():
+            return face.gradient
+        diagonal = self._diagonal(point, face)
+        if is_newton and point.terms.curvatures.any():
+            hessian = self._hessian(point, face)
+            for step, change in [] if self._is_whole else self._secants(face):
+                bent = hessian @ step
+                hessian += np.outer(change, change) / (step @ change)
+                hessian -= np.outer(bent, ratio(bent, step @ bent))
+            hessian[np.diag_indices_from(hessian)] += self.damping * diagonal
+            if (found := _newton_step(hessian, diagonal, face)) is not None:
+                return found
+        return self._quasi_newton_step(face, ratio(diagonal > 0, diagonal))
+
+    def _secants(self, face: Face) -> list[tuple[Array, Array]]:
+        pairs = (
+            (face.coordinates(step), face.reduced(change + rate * face.normal if rate else change))
+            for step, change, rate in self._pairs
+        )
+        return [(step, change) for step, change in pairs if step @ change > 0]
+
+    def _diagonal(self, point: Point, face: Face) -> Array:
+        """The Hessian's, if every sample had the mean curvature."""
+        objective, terms, regulariser = self._objective, point.terms, self._linear.regulariser
+        curvature = objective.weights @ terms.curvatures
+        # Where the loss is straight, that of a parabola with its value and slopes.
+        curvature = curvature or ratio(objective.weights @ terms.slopes**2, 2 * point.value)
+        diagonal = curvature * self._moments[0]
+        if face.is_curved:
+            diagonal[regulariser.places] += point.rate / point.reach * regulariser.factors**2
+        if face.carried is not None:
+            diagonal[TOP] = diagonal @ face.carried**2 or curvature
+        if self._linear.p == 2 and point.reach:
+            diagonal[KAPPA] = 2 * point.rate**2 / point.x[KAPPA] + terms.stiffness
+            diagonal[KAPPA] += objective.weights @ (terms.curvatures * terms.couplings**2)
+        return diagonal[face.columns]
+
+    def _hessian(self, point: Point, face: Face) -> Array:
+        terms, rows, p = point.terms, self._rows, self._linear.p
+        table, normal = face.reduced(self._table), face.reduced(face.normal)
+        kappa = 1.0 * (face.columns == len(point.x) - 1)
+        others = []
+        if p > 1:
+            second = kappa if p == 2 else normal
+            table += np.outer(terms.couplings[rows], second)
+            others.append(np.sqrt(terms.stiffness) * second)
+        if p == 2 and point.reach:
+            others.append((normal - 2 * point.rate * kappa) / np.sqrt(2 * point.x[KAPPA]))
+        table *= np.sqrt(self._weights * terms.curvatures[rows])[:, None]
+        table = np.vstack([table, *others])
+        hessian = table.T @ table
+        if face.is_curved:
+            squares = np.zeros(len(point.x))
+            squares[self._linear.regulariser.places] = self._linear.regulariser.factors**2
+            bend = np.diag(squares[face.columns]) - np.outer(normal, normal)
+            hessian += point.rate / point.reach * bend
+        return hessian
+
+    def _quasi_newton_step(self, face: Face, inverse: Array) -> Array:
+        """The two-loop recursion (Nocedal 1980), from the diagonal of the centred columns."""
+        shifts = face.reduced(self._moments[1])
+        intercept = np.searchsorted(face.columns, self._linear.intercepts[0][:1])
+
+        def precondition(vector: Array) -> Array:
+            vector = inverse * (vector - shifts * vector[intercept].sum())
+            vector[intercept] -= shifts @ vector
+            return vector
+
+        pairs, vector, shares = self._secants(face), -face.gradient, []
+        products = [step @ change for step, change in pairs]
+        for (step, change), product in zip(pairs[::-1], products[::-1], strict=True):
+            shares.append(step @ vector / product)
+            vector -= shares[-1] * change
+        vector = precondition(vector)
+        for _, change in pairs[-1:]:
+            vector *= products[-1] / (change @ precondition(change))
+        for (step, change), product in zip(pairs, products, strict=True):
+            vector += (shares.pop() - change @ vector / product) * step
+        return vector
+
+
+def _newton_step(hessian: Array, diagonal: Array, face: Face) -> Array | None:
+    """The minimiser of the quadratic model within the face's edges."""
+    signs, rooms = face.signs[face.columns], face.rooms[face.columns]
+    sizes = np.maximum(hessian.diagonal(), _LEAST_DAMPING * diagonal)
+    units = np.where(signs < 0, -1, 1) / np.sqrt(np.where(sizes > 0, sizes, 1))
+    order, free = np.argsort(signs != 0, kind="stable"), np.count_nonzero(signs == 0)
+    scaled = (hessian * units * units[:, None]).take(order, axis=0).take(order, axis=1)
+    scaled[np.diag_indices_from(scaled)] += _LEAST_DAMPING
+    root, has_failed = dpotrf(scaled)
+    if has_failed or not np.isfinite(root.trace()):
+        return None
+    wanted, least = -(face.gradient * units)[order], -(rooms / np.abs(units))[order][free:]
+    step = dpotrs(root, wanted)[0]
+    is_cut = np.zeros(len(step), dtype=bool)
+    if (step[free:] < least).any():
+        # With H = RᵀR and the free entries first, the rest is a least-squares problem.
+        target, corner = dtrtrs(root, wanted, trans=1)[0], root[free:, free:]
+        with suppress(RuntimeError):
+            excess = nnls(corner, target[free:] - corner @ least)[0]
+            step[free:], is_cut[free:] = least + excess, excess == 0
+            target[free:] = corner @ step[free:]
+            step = dtrtrs(root, target)[0]
+    back = order.argsort()
+    return np.where(is_cut[back], -signs * rooms, step[back] * units)
