@@ -10,6 +10,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, replace
 
 import numpy as np
+from scipy.optimize import nnls
 
 from wdro_cvx._backend.direct import Answer
 from wdro_cvx._backend.linear import Linear
@@ -20,9 +21,9 @@ from wdro_cvx.ambiguity.transport import Transport
 # Problems handed to the solver at once: enough to hide the cost of a call, and few enough that
 # one hard problem slows few others. Large ones go in fewer, so that a batch stays small in memory.
 _BATCH, _BATCH_ENTRIES = 128, 2**17
-# Violations are projected away, the worst first, by this multiple of each: going past the facet
-# ends inside it in a few steps, where a plain projection only converges to it.
-_OVERSHOOT, _MAX_PROJECTIONS = 1.5, 200
+# A correction aims this far inside, relative to the shift, so that rounding leaves its step inside.
+_MARGIN = 1e-14
+_FURTHEST = 1e5  # times the violation: a longer correction means that there is no point nearby
 
 
 def batch_size(entries: int) -> int:
@@ -67,19 +68,22 @@ class ShiftLimits:
             return np.asarray(multipliers @ self.matrix)
         return np.einsum("ic,icr->ir", multipliers, self.matrix)
 
-    def slacks(self, shifts: Array) -> Array:
-        return np.asarray(self.offsets - (self.matrix @ shifts[..., None])[..., 0])
+    def linearised(self, shifts: Array) -> tuple[Array, Array]:
+        """Normals and slacks at each shift: of the facets, or of the cone's tangent plane."""
+        slacks = self.offsets - (self.matrix @ shifts[..., None])[..., 0]
+        if self.is_linear:
+            return np.broadcast_to(self.matrix, (*slacks.shape, shifts.shape[1])), slacks
+        y = -ratio(slacks, lengths(slacks[:, 1:], 2)[:, None])
+        y[:, 0] = 1
+        return self.slopes(y)[:, None], (y * slacks).sum(axis=1, keepdims=True)
 
     def allow(self, shifts: Array) -> Array:
-        slacks = self.slacks(shifts)
-        if self.is_linear:
-            return np.asarray((slacks >= 0).all(axis=1))
-        return np.asarray(lengths(slacks[:, 1:], 2) <= slacks[:, 0])
+        return np.asarray((self.linearised(shifts)[1] >= 0).all(axis=1))
 
-    def typical_slack(self) -> float:
+    def typical_slack(self, least: float = 0.0) -> float:
         """The length of a shift that the limits stop; 0 if every row is on all of them."""
         slacks = self.offsets if self.is_linear else self.offsets[:, :1]
-        return float(np.median(slacks[slacks > 0])) if (slacks > 0).any() else 0.0
+        return float(np.median(slacks[slacks > least])) if (slacks > least).any() else 0.0
 
     def impose(
         self, program: Program, shifts: Linear, units: Array, excess: Linear | None = None
@@ -89,8 +93,9 @@ class ShiftLimits:
         if not size:
             return lambda answer: np.zeros((count, 0))
         offsets = self.offsets / units[:, None]
-        sizes = np.abs(offsets) if self.is_linear else offsets[:, :1].repeat(size, axis=1)
-        factors = ratio(1.0, np.maximum(sizes, 1))  # a distant limit must not set the tolerance
+        # A distant limit must not set the solver's tolerance.
+        sizes = np.maximum(np.abs(offsets), 1) if self.is_linear else offsets[:, [0] * size]
+        factors = 1 / sizes
         entries = np.broadcast_to(self.matrix, (count, size, rank))
         row, limit, column = entries.nonzero()
         places = shifts.cols[row * rank + column]
@@ -114,18 +119,32 @@ class ShiftLimits:
 
 
 def corrected(shifts: Array, *limits: ShiftLimits) -> Array:
-    """A solver's shifts, less what it left of each linear violation.
+    """A solver's shifts, projected onto the limits that it left slightly violated.
 
-    Cutting a shift back instead would lose all of one that slides along a facet.
+    Cutting a shift back instead would lose all of one that slides along the boundary.
     """
-    every, linear = np.arange(len(shifts)), [x for x in limits if x.is_linear and x.offsets.size]
-    for _ in range(_MAX_PROJECTIONS):
-        before = shifts
-        for each in linear:
-            slacks = each.slacks(shifts)
-            worst, amounts = slacks.argmin(axis=1), np.zeros_like(slacks)
-            amounts[every, worst] = np.minimum(slacks[every, worst], 0)
-            shifts = shifts + _OVERSHOOT * each.slopes(amounts)
-        if (shifts == before).all():
-            break
+    parts = [each.linearised(shifts) for each in limits]
+    normals, slacks = (np.concatenate(each, axis=1) for each in zip(*parts, strict=True))
+    shifts, margins = shifts.copy(), _MARGIN * lengths(shifts, 2)
+    for i in np.flatnonzero((slacks < margins[:, None]).any(axis=1)):
+        # A pair of facets may leave no room between them.
+        for margin in (margins[i], -margins[i] / 100):
+            if (change := _least_distance(normals[i], slacks[i] - margin)) is not None:
+                shifts[i] += change
+                shifts[i, np.abs(shifts[i]) < -10 * margin] = 0  # it slides along an axis
+                break
     return shifts
+
+
+def _least_distance(normals: Array, slacks: Array) -> Array | None:
+    """The shortest x with normals @ x ≤ slacks, if one is near (Lawson and Hanson 1974, ch. 23)."""
+    if (unit := -slacks.min()) <= 0:
+        return np.zeros(normals.shape[1])
+    near = slacks < _FURTHEST * unit
+    system = -np.column_stack([normals[near], slacks[near] / unit]).T
+    target = np.eye(len(system))[-1]
+    try:
+        residual = system @ nnls(system, target)[0] - target
+    except RuntimeError:  # it ran out of iterations
+        return None
+    return -unit * residual[:-1] / residual[-1] if -residual[-1] > _FURTHEST**-2 else None

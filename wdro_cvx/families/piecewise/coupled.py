@@ -23,6 +23,8 @@ from wdro_cvx.proof.shift_limits import ShiftLimits, batch_size, corrected
 # For p = 1, any excess of ‖g − Gᵀy‖* over λ makes the bound infinite. So the solver is given a λ
 # that is lower by these margins, relative to λ and to ‖g‖*, which its residuals mostly stay within.
 _MARGIN, _RESIDUAL = 2e-9, 1e-11
+_SHORT, _LONG = 1e-4, 10  # moves between these, in their unit, are in the solver's best range
+_LEAST_SLACK = 1e-9  # of the radius: less is a row's rounding on a facet, and is no unit
 _FLAT = 1e-9  # a slope along a ray this small, beside ‖g‖*, is the solver's residual
 
 
@@ -151,10 +153,32 @@ def _propose(
     multiplier: float,
     deadline: float = np.inf,
 ) -> tuple[Array, Array]:
-    """The solver's shifts and multipliers. Each problem is posed in units in which it is near 1."""
+    """The solver's shifts and multipliers.
+
+    It is accurate where the best move is about one unit long. So a move that comes out far longer
+    or shorter than was guessed is solved for again, with that length as the unit.
+    """
+    free = transport.free_length(transport.slope_norm(gradients), multiplier)
+    least = _LEAST_SLACK * transport.radius
+    units = np.minimum(free, limits.typical_slack(least) or transport.radius)
+    shifts, y = _solve(transport, limits, gradients, multiplier, units, deadline)
+    nearest = np.where(limits.offsets > least, limits.offsets, np.inf).min(axis=1, initial=np.inf)
+    found = np.minimum(np.maximum(transport.length(shifts), np.minimum(nearest, units)), free)
+    if len(rows := np.flatnonzero((found > _LONG * units) | (found < _SHORT * units))):
+        again = limits.take(rows), gradients[rows], multiplier, found[rows], deadline
+        shifts[rows], y[rows] = _solve(transport, *again)
+    return shifts, y
+
+
+def _solve(
+    transport: Transport,
+    limits: ShiftLimits,
+    gradients: Array,
+    multiplier: float,
+    units: Array,
+    deadline: float,
+) -> tuple[Array, Array]:
     p, count, sizes = transport.p, len(gradients), transport.slope_norm(gradients)
-    units = transport.free_length(sizes, multiplier)
-    units = np.minimum(units, limits.typical_slack() or (np.inf if p > 1 else transport.radius))
     program = Program(1)
     shifts = program.new(gradients.size)
     read_multipliers = limits.impose(program, shifts, units)
