@@ -37,6 +37,9 @@ class _Branch:
     transport: Transport
 
 
+_Regularisers = dict[Term, tuple[float, Linear]]  # of each term's pieces, times that factor
+
+
 def is_compact(transport: Transport) -> bool:
     """Whether all rows can share their multipliers."""
     separable = transport.box is not None and transport.p == transport.norm != 2
@@ -86,10 +89,11 @@ def _add_shared(
     reach: float,
 ) -> None:
     """Add rows whose pieces share one regulariser, or one vector of multipliers."""
+    known: _Regularisers = {}
     averages = [
-        [_shared_average(program, mu, term, branch, group, reach) for term in branch.terms]
-        for branch in branches
-    ]
+        [_shared_average(program, mu, term, branch, group, reach, known) for term in branch.terms]
+        for branch in reversed(branches)  # the largest factor first
+    ][::-1]
     if len(branches) == 1:
         reformulation.averages += averages[0]
         reformulation.head += branches[0].offset * group.weights.sum()
@@ -137,7 +141,13 @@ def _prepared(term: Term, branch: _Branch) -> tuple[Forms, Transport]:
 
 
 def _shared_average(
-    program: Program, mu: Linear, term: Term, branch: _Branch, group: Group, reach: float
+    program: Program,
+    mu: Linear,
+    term: Term,
+    branch: _Branch,
+    group: Group,
+    reach: float,
+    known: _Regularisers,
 ) -> SampleAverage:
     (pieces, transport), data = _prepared(term, branch), term.view(group.data)
     slopes = pieces.leading(transport.size).compact()
@@ -149,8 +159,16 @@ def _shared_average(
                 data, group.weights, _to_the_sides(program, mu, pieces, transport, transport.box)
             )
         return _corners(program, pieces, transport, transport.box, data, group.weights)
-    regulariser = cost_conjugate(program, in_shift(slopes, transport), transport, mu, reach)
-    return SampleAverage(data, group.weights, pieces.plus(regulariser))
+    # With no limit on a move, the conjugate is homogeneous of degree q. For p = 1 it is 0, under a
+    # constraint that the largest factor implies. So the branches share one set of cones.
+    if term not in known or reach < np.inf:
+        gradients = in_shift(slopes, transport)
+        known[term] = branch.factor, cost_conjugate(program, gradients, transport, mu, reach)
+    factor, regulariser = known[term]
+    degree = 1 / (1 - 1 / transport.p) if transport.p > 1 else 1
+    return SampleAverage(
+        data, group.weights, pieces.plus(regulariser * (branch.factor / factor) ** degree)
+    )
 
 
 def _to_the_sides(
