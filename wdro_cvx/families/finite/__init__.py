@@ -7,7 +7,7 @@ from wdro_cvx.families.family import Family
 from wdro_cvx.families.finite.oracle.link import IntegerLinkOracle
 from wdro_cvx.families.finite.oracle.piecewise import IntegerPiecewiseOracle
 from wdro_cvx.families.finite.oracle.points import worst_case_on_points
-from wdro_cvx.families.finite.program import inner_suprema, recognize_pointwise
+from wdro_cvx.families.finite.program import has_many_pairs, inner_suprema, recognize_pointwise
 from wdro_cvx.families.finite.structure import link_obstacle, listing_obstacle
 from wdro_cvx.families.link.structure import recognize_link
 from wdro_cvx.families.piecewise.program import is_compact, reformulate_piecewise
@@ -48,6 +48,7 @@ FAMILIES = (
         _ANY_LOSS,
         recognize=recognize_pointwise,
         program=in_cvxpy(inner_suprema, "the dual of the transport LP between samples and points"),
+        prefers_cuts=has_many_pairs,
     ),
     _PIECEWISE,
     Family(
