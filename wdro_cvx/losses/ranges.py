@@ -58,8 +58,8 @@ def enclose(
     """Enclose each layer's inputs, then the output, over a batch of boxes of data.
 
     Derivatives are taken along the columns of ``basis``. A ``cell`` (centres, half-widths) says
-    that only centre + basis @ t with |t| ≤ half-width matters, which tightens the ranges by the mean
-    value theorem (Moore, Kearfott and Cloud 2009, chapter 6).
+    that only centre + basis @ t with |t| ≤ half-width matters, which tightens the ranges by the
+    mean value theorem (Moore, Kearfott and Cloud 2009, chapter 6).
     """
     batch, rank = len(box[0]), basis.shape[1]
     values = np.zeros((graph.width, batch)), np.zeros((graph.width, batch))

@@ -31,7 +31,7 @@ class SmoothLoss:
         shape (m, d), or (m, T, d) for samples that are matrices; the result has shape (m,).
     :param theta: The cvxpy variable whose value ``fun`` receives, or None for a fixed loss. For a
         list of variables, it receives a tuple of their values.
-    :param grad_xi: The gradient in ξ: the same arguments, shaped as ``xi``. Differenced if left out.
+    :param grad_xi: The gradient in ξ: the same arguments, shaped as ``xi``. Or it is differenced.
     :param grad_theta: The gradient in theta, shape (m, theta.size), in the order of
         ``theta.value.ravel()``; for several variables, a list. Or it is differenced.
     :param curvature: A number, or a function of theta, that is at least the largest eigenvalue

@@ -23,7 +23,7 @@ from wdro_cvx.losses.ranges import enclose
 # reaches a pole, the finite risk is an artefact: weights that sum to 1 − 1e-9 escape ruin.
 DECISION_ROUNDING = 1e-7
 _POINT_ROUNDING = 1e-14  # the same for a point on the boundary of the support
-_NEAR = 1e-5  # of an argument's largest value at the samples: a range that ends below it is tried
+NEAR = 1e-5  # of an argument's largest value at the samples: a range that ends below it is tried
 _FAR = 1e15  # in ``InnerProblem.unit``: it stands for an open side of a box
 _PRECISION = 1e-12  # of the ascent
 _STARTS = 4  # if every sample can reach the same points
@@ -45,7 +45,7 @@ def check_domain(evaluator: GraphLoss, v: Array, inner: InnerProblem) -> None:
     at_samples = graph.forward(v, inner.data[:: len(inner.data) // _STARTS + 1])[1]
     for k, layer in layers:
         low, high = (end[:, 0] for end in ranges[k].values)
-        near = _NEAR * np.abs(at_samples[k]).max(axis=2).ravel()
+        near = NEAR * np.abs(at_samples[k]).max(axis=2).ravel()
         for entry in np.flatnonzero((low <= near) & (high >= -near)).tolist():
             for sign in (1.0, -1.0)[: 1 + (layer.function == RECIPROCAL)]:
                 negated = graph.ending_in(layer.inputs.take(np.array([entry])) * -sign)

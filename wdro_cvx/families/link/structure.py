@@ -124,7 +124,7 @@ def _curve(symbol: Symbol) -> tuple[LinkCurve, Polynomial] | None:
 
 def link_obstacle(link: Link, transport: Transport) -> str | None:
     if transport.region is not None:
-        return f"{link} has no exact worst case on a support"
+        return f"{link} has no finite program on a support"
     if transport.p not in {1, 2, np.inf}:
         return f"{link} has an exact worst case for p = 1, 2 and inf only"
     return None
