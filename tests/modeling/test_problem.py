@@ -115,12 +115,13 @@ def test_parameters_and_the_radius_are_read_at_each_solve(method):
 
 
 def test_many_rows_go_to_the_working_set_and_restart_warm(capsys):
-    model = models.classifier(*datasets.two_classes(30_000, 40), 0.05, 2).solved()
+    model = models.classifier(*datasets.two_classes(30_000, 40), 0.05, 2, "hinge").solved()
     assert model.problem.method == "working_set"
-    small = models.classifier(*datasets.two_classes(3000, 5), 0.05, 1).solved(verbose=True)
+    small = models.classifier(*datasets.two_classes(3000, 5), 0.05, 1)
+    small.solved(method="working_set", verbose=True)
     cold = len(capsys.readouterr().out.splitlines())
     small.ball.radius = 0.051
-    small.solved(verbose=True)
+    small.solved(method="working_set", verbose=True)
     assert len(capsys.readouterr().out.splitlines()) <= cold - 2
     assert small.value == pytest.approx(small.solved(method="conic").value, rel=2e-6)
 

@@ -19,6 +19,7 @@ from wdro_cvx.methods.conic import Conic
 from wdro_cvx.methods.cutting_plane import CuttingPlane
 from wdro_cvx.methods.decomposition.method import Decomposition
 from wdro_cvx.methods.epigraph import EpigraphForm, Result, Settings
+from wdro_cvx.methods.first_order.method import FirstOrder
 from wdro_cvx.methods.method import Method
 from wdro_cvx.methods.verification import settle
 from wdro_cvx.methods.working_set.method import WorkingSet
@@ -26,6 +27,7 @@ from wdro_cvx.methods.working_set.method import WorkingSet
 # "auto" takes the first that has no obstacle, and an advantage.
 METHODS: tuple[Method, ...] = (
     Decomposition(),
+    FirstOrder(),
     WorkingSet(),
     Conic(),
     CuttingPlane(),
@@ -57,7 +59,12 @@ def _obstacle(method: Method, form: EpigraphForm, settings: Settings) -> str | N
 
 
 def choose(
-    form: EpigraphForm, name: str, settings: Settings, move_limit: float | None = None
+    form: EpigraphForm,
+    name: str,
+    settings: Settings,
+    move_limit: float | None = None,
+    *,
+    without: Method | None = None,
 ) -> Choice:
     names = ["auto", *(method.name for method in METHODS)]
     if name not in names:
@@ -74,7 +81,7 @@ def choose(
             epigraph.forgo_program(settings.move_limit)
     obstacles, seconds = {}, max(settings.solver.deadline - time.monotonic(), 1)
     with limited_to(_NONZEROS_A_SECOND * seconds):
-        for method in METHODS:
+        for method in (each for each in METHODS if each is not without):
             if obstacle := _obstacle(method, form, settings):
                 obstacles[method.name] = obstacle
             elif reason := method.advantage(form, settings):
@@ -114,6 +121,12 @@ def _run(form: EpigraphForm, choice: Choice) -> tuple[Choice, Result]:
         choice.method.name == "conic",
     )
     is_ours = not (settings.is_forced or solver.name or solver.options or form.is_integer)
+    if choice.method.may_stall and not settings.is_forced:
+        result = _settled(form, choice)
+        if result.status in _FINAL or result.is_refuted:
+            return choice, result
+        other = choose(form, "auto", settings, settings.move_limit, without=choice.method)
+        return _run(form, replace(other, reason=f"{choice.method.name} left a gap"))
     has_second = is_conic and is_ours and bool(form.epigraphs)
     try:
         result = _settled(form, choice)

@@ -9,6 +9,8 @@ class Method(ABC):
     """It says what it needs and when it pays; ``choice.py`` and ``explain()`` read that."""
 
     name: str
+    #: Whether "auto" goes on to the next method if this one leaves a gap.
+    may_stall = False
 
     @abstractmethod
     def obstacle(self, form: EpigraphForm, settings: Settings) -> str | None:
