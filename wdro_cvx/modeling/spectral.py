@@ -19,8 +19,8 @@ from wdro_cvx.modeling.recognition import Recognized
 from wdro_cvx.modeling.risks import checked_ball, checked_loss
 from wdro_cvx.risks.spectral import Spectral
 
-# Samples times levels squared. A program's time grows about so, and that of cuts linearly.
-_LARGE_PROGRAM = 10_000
+# A conic solver's time grows with the square of the levels, and that of cuts linearly.
+_FEW_LEVELS, _FEW_ROWS = 3, 6_000  # past both, cuts are quicker; rows are samples times levels
 _MAX_LEVELS = 2_000  # the branches take memory in proportion to its square
 _MAX_ENTRIES = 20_000_000  # samples times levels; the search keeps about 150 bytes for each
 
@@ -75,6 +75,6 @@ class SpectralRisk(ProjectedRisk):
                 f"samples pass the limit of {_MAX_ENTRIES:,}. Use fewer levels, or a loss that is "
                 "affine in ξ with no support."
             )
-        if levels > 1 and levels**2 * count > _LARGE_PROGRAM:
+        if levels > _FEW_LEVELS and levels * count > _FEW_ROWS:
             return replace(plain, family=replace(plain.family, prefers_cuts=lambda model: True))
         return plain

@@ -8,13 +8,23 @@ their moves, as near the edge of a support; a linear program then mends the sort
 import numpy as np
 import scipy.sparse as sp
 from scipy.optimize import linprog
+from scipy.special import softmax
 
 from wdro_cvx._backend.numerics import Array
 
 _ROUNDING = 1e-13  # of a running sum of masses, or of a sum of values
 _MAX_PROGRAMS = 30  # two or three are usual; the bound holds wherever they stop
-_NEAREST = 4  # further points offered to each branch, which keep its potential in place
-_TOLERANCES = {"primal_feasibility_tolerance": 1e-10, "dual_feasibility_tolerance": 1e-10}
+_NEAREST = 2  # further points offered to each branch, which keep its potential in place
+# HiGHS's time grows with the square of the points that have a choice, so it is given few.
+_FEW, _FEW_EACH = 100, 3  # in all, and for each branch
+_UNDECIDED = 1e-3  # a share of a point's mass that counts
+_MAX_NEWTON_STEPS, _COOLING = 100, 3.0
+_TRUSTED = 2.0  # temperatures by which a Newton step may move one potential past the next
+_HIGHS = {
+    "presolve": False,
+    "primal_feasibility_tolerance": 1e-10,
+    "dual_feasibility_tolerance": 1e-10,
+}
 
 
 def sorted_coupling(scores: Array, mass: Array, tails: Array) -> tuple[Array, Array, Array]:
@@ -36,9 +46,16 @@ def assign(values: Array, mass: Array, tails: Array) -> tuple[Array, float]:
     """
     widths, plan = -np.diff(tails, append=0), np.zeros(values.shape)
     points, branches, parts = sorted_coupling(values[-1] - values[0], mass, tails)
+    potentials = _sorted_potentials(values, points, branches)
+    reduced = values - potentials[:, None]
+    regrets = reduced.max(axis=0)[points] - reduced[branches, points]
+    negligible, bound = _ROUNDING * parts @ np.abs(values[branches, points]), np.inf
+    offered, few = plan > 0, _FEW + _FEW_EACH * len(values)
+    if np.count_nonzero(regrets > negligible) > few:
+        potentials, shares = _smoothed(values, mass, widths, potentials, parts @ regrets, few)
+        points, branches, parts = sorted_coupling(np.arange(len(values)) @ shares, mass, tails)
+        offered = shares > _UNDECIDED
     plan[branches, points] = parts
-    potentials, offered = _sorted_potentials(values, points, branches), plan > 0
-    negligible, bound = _ROUNDING * np.vdot(plan, np.abs(values)), np.inf
     for _ in range(_MAX_PROGRAMS):
         reduced = values - potentials[:, None]
         best = reduced.max(axis=0)
@@ -64,6 +81,27 @@ def _sorted_potentials(values: Array, points: Array, branches: Array) -> Array:
     return np.append(0.0, np.cumsum(np.nan_to_num((below[:-1] + above[1:]) / 2, False, 0, 0, 0)))
 
 
+def _smoothed(
+    values: Array, mass: Array, widths: Array, potentials: Array, temperature: float, few: int
+) -> tuple[Array, Array]:
+    """Nearly the best potentials, and each point's shares, with a soft maximum for the maximum.
+
+    It takes Newton steps on the dual, and lowers the temperature until few points are undecided.
+    """
+    for _ in range(_MAX_NEWTON_STEPS):
+        shares = softmax((values - potentials[:, None]) / temperature, axis=0)
+        taken, split = shares @ mass, np.flatnonzero(shares.max(axis=0) < 1 - _UNDECIDED)
+        links = shares[:, split] * mass[split] @ shares[:, split].T
+        hessian = np.diag(links.sum(axis=1) + _UNDECIDED * mass.mean()) - links
+        step = np.linalg.solve(hessian, taken - widths)
+        longest = np.abs(np.diff(step)).max()
+        if longest < 1 and len(split) <= few:
+            break
+        potentials = potentials + temperature * step * (_TRUSTED / max(longest, _TRUSTED))
+        temperature /= _COOLING if longest < 1 else 1
+    return potentials, shares
+
+
 def _improve(plan: Array, regrets: Array, offered: Array) -> Array | None:
     """Reassign in place the points that have a choice. Returns the change in the potentials.
 
@@ -81,7 +119,7 @@ def _improve(plan: Array, regrets: Array, offered: Array) -> Array | None:
         regrets[branches, free[places]] / unit,
         A_eq=sp.csc_array((np.ones(2 * len(pairs)), entries)),
         b_eq=np.append(plan[:, free].sum(axis=1), mass) / share,
-        options=_TOLERANCES,
+        options=_HIGHS,
     )
     if result.status:
         return None
