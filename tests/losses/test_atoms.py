@@ -15,6 +15,7 @@ from scipy.optimize import minimize_scalar
 
 import wdro_cvx as wd
 from wdro_cvx._backend.expressions import flat, walk
+from wdro_cvx.families import LOSS_FAMILIES
 from wdro_cvx.losses.atoms import RULES
 
 RNG = np.random.default_rng(0)
@@ -117,7 +118,8 @@ REFUSED = """condition_number dist_ratio floor ceil sinh asinh atanh tan atan2 N
     eye_minus_inv gen_lambda_max gmatmul lambda_sum_largest length log_det MatrixFrac normNuc
     one_minus_pos PerspectiveAtom perspective pf_eigenvalue SymbolicQuadForm quantum_rel_entr sign
     SuppFuncAtom tr_inv von_neumann_entr""".split()  # noqa: SIM905
-REFUSED += ["lambda_max", "sigma_max"]
+# Each is tried in its family's own tests.
+OF_FAMILIES = {name for family in LOSS_FAMILIES for name in family.atoms}
 # What the constructors of the atoms that we translate take, beyond their arguments.
 ATTRIBUTES = {"axis", "axes", "keepdims", "order", "shape", "key", "orig_key", "k", "p", "M"}
 ATTRIBUTES |= {"max_denom"}  # cvxpy has applied it to p, or to the weights
@@ -140,7 +142,7 @@ def cvxpys_atoms():
 def test_every_atom_of_cvxpy_is_translated_or_known_to_be_refused():
     names = {kind.__name__ for kind in cvxpys_atoms()}
     assert len(names) > 80
-    assert names - set(RULES) - set(REFUSED) == set()
+    assert names - set(RULES) - OF_FAMILIES - set(REFUSED) == set()
     assert set(REFUSED).isdisjoint(RULES)
 
 
