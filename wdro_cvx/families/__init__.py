@@ -1,6 +1,14 @@
 """The families of loss. Each folder holds one's structure, program and oracle."""
 
-from wdro_cvx.families import concave, finite, link, norm, piecewise, quadratic, recourse
+from wdro_cvx.families import (
+    concave,
+    finite,
+    link,
+    norm,
+    piecewise,
+    quadratic,
+    recourse,
+)
 
 # The first that fits is used.
 LOSS_FAMILIES = (
