@@ -2,6 +2,7 @@
 
 from wdro_cvx.families import (
     concave,
+    eigenvalue,
     finite,
     link,
     norm,
@@ -21,6 +22,7 @@ LOSS_FAMILIES = (
     norm.FAMILY,
     norm.ORDER_TWO,
     quadratic.FAMILY,
+    eigenvalue.FAMILY,
     concave.FAMILY,
     concave.OR_GENERAL,
 )
