@@ -15,9 +15,12 @@ import scs
 
 from wdro_cvx._backend.cones import ZERO, Cone, in_cone, rotation, spans, square
 from wdro_cvx._backend.cvxpy_internals import SolverStats, clarabel_status, scs_status
+from wdro_cvx._backend.dense.interior_point import InteriorPoint
 from wdro_cvx._backend.numerics import Array
 from wdro_cvx._backend.standard_form import StandardForm
 from wdro_cvx.errors import InvalidInputError
+
+DENSE = "WDRO_CVX_DENSE"  # our own, for programs that are mostly one dense block
 
 # What each solver calls its limit in seconds, and its gaps for integers. "a:b" is {"a": {"b": _}}.
 _CLOCKS = {
@@ -113,7 +116,7 @@ class UnsuitableSolverError(Exception):
 
 
 def run(form: StandardForm, request: Request) -> Iterate:
-    direct = {cp.CLARABEL: _clarabel, cp.SCS: _scs}.get(request.name)
+    direct = {cp.CLARABEL: _clarabel, cp.SCS: _scs, DENSE: _dense}.get(request.name)
     if direct and len(form.integers):
         raise UnsuitableSolverError(f"{request.name} takes no integers. Leave out solver=.")
     try:
@@ -154,6 +157,14 @@ def _clarabel(
     raw = clarabel.DefaultSolver(curvature, form.c, matrix, b, cones, settings).solve()
     stats = SolverStats(cp.CLARABEL, raw.solve_time, None, raw.iterations)
     return clarabel_status(raw.status), np.array(raw.x), np.array(raw.z), stats
+
+
+def _dense(
+    form: StandardForm, matrix: sp.csc_array, b: Array, request: Request
+) -> tuple[str, Array, Array, Any]:
+    start = time.monotonic()
+    status, x, y, steps = InteriorPoint(form, matrix, b).solve(request.accuracy, request.deadline)
+    return status, x, y, SolverStats(DENSE, time.monotonic() - start, None, steps)
 
 
 def _scs(
