@@ -55,7 +55,12 @@ class AffineRows(Rows):
         self._crossings = np.inf
 
     def maps(self) -> list[Linear]:
-        return [self._map]
+        return [self._difference(k, 0) for k in range(self._forms.count)]
+
+    def _difference(self, one: int, other: int) -> Linear:
+        side = np.arange(self._forms.width + 1)
+        first, second = (self._map.take(k * len(side) + side) for k in (one, other))
+        return (first - second).compact()
 
     def _sums(self, rows: Array | slice, keys: Array, count: int) -> Array:
         data, weights = self._average.data[rows], self._average.weights[rows]
@@ -157,11 +162,11 @@ class AffineRows(Rows):
             self._add_band(hessian, band, tied / (2 * half))
 
     def _add_band(self, hessian: Hessian, rows: Array, factor: float) -> None:
-        state, side, count = self._centre, self._average.data.shape[1] + 1, self._forms.count
+        state, count = self._centre, self._forms.count
         first, second = state.first[rows].astype(np.intp), state.second[rows].astype(np.intp)
         pairs = np.minimum(first, second) * count + np.maximum(first, second)
         for pair in np.unique(pairs):
             own = rows[pairs == pair]
-            one, other = (self._map.take(k * side + np.arange(side)) for k in divmod(pair, count))
             table = np.column_stack([self._average.data[own], np.ones(len(own))])
-            hessian.add(one - other, table, factor * self._average.weights[own])
+            features = self._difference(*divmod(pair, count))
+            hessian.add(features, table, factor * self._average.weights[own])

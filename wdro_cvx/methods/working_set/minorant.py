@@ -11,6 +11,7 @@ from wdro_cvx._backend.linear import Linear
 from wdro_cvx._backend.numerics import Array
 from wdro_cvx._backend.program import Program
 from wdro_cvx.families.link.rows import link_pieces
+from wdro_cvx.losses.forms import Forms
 from wdro_cvx.methods.minorant import Metric, Minorant
 from wdro_cvx.methods.reformulated import Reformulated
 from wdro_cvx.methods.working_set.affine_rows import AffineRows
@@ -23,6 +24,7 @@ from wdro_cvx.reformulation.sorted_average import SortedAverage
 _SINGLES = 6  # rows kept on their own near the kinks, for each column of the data
 _LEAST_SINGLES = 30  # cost the solver no more than fewer would
 _NARROW = 4  # columns, up to which averages are terms of a sum, each with kinks of its own
+_ALIASED_FROM = 30  # columns
 _LEAST_CUTS = 50  # that are kept, and two more for each column
 _COARSE = 16  # the first steps see one row in this many,
 _COARSE_FROM = 1_000_000  # if the data has this many entries,
@@ -34,6 +36,28 @@ def _rows(average: SampleAverage, singles: int, norm: float) -> Rows:
     if isinstance(average, SortedAverage):
         return SortedRows(average, singles)
     return LinkRows(average, singles, norm) if average.convex else AffineRows(average, singles)
+
+
+def with_own_slopes(reformulated: Reformulated) -> Reformulated:
+    """With an entry of x for each slope by which two affine pieces differ.
+
+    Only that difference curves their maximum. On a box it is a sum of three vectors of variables,
+    which would make the Hessian and the master's dense block three times as wide.
+    """
+    program, averages = reformulated.program.copy(), []
+    for average in reformulated.averages:
+        forms = average.affine
+        if forms and forms.count == 2 and not average.convex and forms.width >= _ALIASED_FROM:
+            parts = (_aliased(program, each) for each in (forms.slopes, forms.offsets))
+            average = replace(average, affine=Forms(*parts))
+        averages.append(average)
+    reformulation = replace(reformulated.reformulation, averages=averages)
+    return replace(reformulated, program=program, reformulation=reformulation)
+
+
+def _aliased(program: Program, pair: Linear) -> Linear:
+    first, second = map(pair.take, np.arange(pair.height).reshape(2, -1))
+    return Linear.stack([first, first + program.alias(second - first)])
 
 
 class RowMinorant(Minorant):

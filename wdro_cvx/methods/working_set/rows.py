@@ -1,4 +1,4 @@
-"""What the working set asks of the rows of a sample average, and the helpers that both kinds of rows share."""
+"""What the working set asks of the rows of a sample average, and what their kinds share."""
 
 from __future__ import annotations
 
@@ -44,7 +44,7 @@ class Rows(ABC):
 
     @abstractmethod
     def maps(self) -> list[Linear]:
-        """All that the rows take from x."""
+        """All of x on which the rows' curvature depends."""
 
     @abstractmethod
     def evaluate(self, x: Array) -> float:
