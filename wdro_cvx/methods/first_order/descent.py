@@ -66,9 +66,9 @@ class Descent:
             direction = steps.direction(point, face, is_newton=self._is_newton)
             promised = -float(face.gradient @ direction)
             self._report(count, point)
-            if promised <= self._allowed(abs(point.value)) or point.value <= self._zero:
-                if self._is_closed(point):
-                    return Outcome(point, self._lower, objective.unsmoothed(point), True)
+            is_near = promised <= self._allowed(abs(point.value)) or point.value <= self._zero
+            if is_near and self._is_closed(point):
+                return Outcome(point, self._lower, objective.unsmoothed(point), True)
             if (renewed := self._next_round(point, np.inf if stalls % 2 else promised)) is None:
                 if (after := self._line_search(point, face, direction)) is None:
                     stalls, steps.damping = stalls + 1, max(100 * steps.damping, _FIRST_DAMPING)

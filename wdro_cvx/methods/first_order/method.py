@@ -94,7 +94,7 @@ def _at(objective: Objective, x: Array, rate: float) -> Point | None:
 
 def _resumed(objective: Objective, warm: WarmStart, radii: Array) -> Point | None:
     """From the last solve, or from further along the secant of the last two."""
-    (v, slopes, (rate,)), last = warm.starts(radii)[0].xs, warm.end.xs[0]
+    (v, _, (rate,)), last = warm.starts(radii)[0].xs, warm.end.xs[0]
     x, regulariser = np.append(v, [0.0, 0.0]), objective.linear.regulariser
     if regulariser.norm == 1:  # zeros stay, and so do signs
         x[regulariser.places] *= (v * last > 0)[regulariser.places]

@@ -60,11 +60,10 @@ class Steps:
             squares = np.einsum("i,ij,ij->j", self._weights, self._table, self._table)[:TOP]
             if signs is not None:
                 means = (self._weights * signs[self._rows] @ self._table)[:TOP]
-        if not self._is_whole or not len(squares):
-            if not len(squares) or not squares[1:].all():  # the selection missed a rare column
-                squares = linear.column_sums(self._objective.weights, lambda each: each * each)
-                if signs is not None:
-                    means = linear.gradient(self._objective.weights * signs)
+        if not len(squares) or not (self._is_whole or squares[1:].all()):  # a rare column is missed
+            squares = linear.column_sums(self._objective.weights, lambda each: each * each)
+            if signs is not None:
+                means = linear.gradient(self._objective.weights * signs)
         shifts = np.zeros(linear.size)
         if signs is not None and squares[places[0]]:
             shifts = means / squares[places[0]]
