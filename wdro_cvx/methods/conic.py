@@ -7,7 +7,7 @@ import numpy as np
 
 from wdro_cvx._backend.program import check_size, too_large
 from wdro_cvx.methods.epigraph import Epigraph, EpigraphForm, Result, Settings
-from wdro_cvx.methods.master import Master, MasterBlock
+from wdro_cvx.methods.master import Answer, Master, MasterBlock
 from wdro_cvx.methods.method import Method
 from wdro_cvx.methods.reformulated import Reformulated
 from wdro_cvx.methods.solver import Solved
@@ -45,18 +45,29 @@ class Conic(Method):
         programs, master = self._programs(form, settings), Master(form, settings)
         blocks = [MasterBlock(*each.written_out()) for each in programs]
         answer = master.solve(blocks, Precision(settings.tol))
-        solved, result = answer.solved, Result.of(answer.solved)
-        if solved.has_point:
-            result.duals, result.rates = form.duals(), answer.rates
-            pairs = zip(programs, answer.split(solved.x), strict=True)
-            verify(form, result, [each.multiplier(x) for each, x in pairs], settings)
-            if solved.is_interrupted and not result.gap_is_within(settings.tol):
-                result.status = cp.USER_LIMIT
-        elif solved.status == cp.UNBOUNDED:
-            result = checked_ray(form, master, solved, settings)
-        if len(solved.units):
-            cross_check(form, result, answer.split(solved.units), settings)
-        return result
+        return concluded(form, master, answer, programs, settings)
+
+
+def concluded(
+    form: EpigraphForm,
+    master: Master,
+    answer: Answer,
+    programs: list[Reformulated],
+    settings: Settings,
+) -> Result:
+    """What the oracles make of the answer to these programs, or to a relaxation of them."""
+    solved, result = answer.solved, Result.of(answer.solved)
+    if solved.has_point:
+        result.duals, result.rates = form.duals(), answer.rates
+        pairs = zip(programs, answer.split(solved.x), strict=True)
+        verify(form, result, [each.multiplier(x) for each, x in pairs], settings)
+        if solved.is_interrupted and not result.gap_is_within(settings.tol):
+            result.status = cp.USER_LIMIT
+    elif solved.status == cp.UNBOUNDED:
+        result = checked_ray(form, master, solved, settings)
+    if len(solved.units):
+        cross_check(form, result, answer.split(solved.units), settings)
+    return result
 
 
 def checked_ray(form: EpigraphForm, master: Master, solved: Solved, settings: Settings) -> Result:

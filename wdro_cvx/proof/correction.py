@@ -16,6 +16,7 @@ import scipy.sparse as sp
 from scipy.sparse.linalg import lsqr
 
 from wdro_cvx._backend.cones import Blocks, Cone, rows_in, spans
+from wdro_cvx._backend.dense.kkt import least_norm_solver
 from wdro_cvx._backend.numerics import Array, ratio
 from wdro_cvx.proof import dual_cones
 
@@ -97,11 +98,14 @@ def _least_norm(matrix: sp.csr_array, wanted: Array) -> Array:
     rows = np.arange(height).repeat(np.diff(matrix.indptr))
     lengths = np.sqrt(np.bincount(rows, matrix.data**2, height))
     matrix.data, wanted = ratio(matrix.data, lengths[rows]), ratio(wanted * (lengths > 0), lengths)
-    if height > _MANY_EQUATIONS:
+    solve = (
+        least_norm_solver(sp.csc_array(matrix), 10 * _RIDGE) if height > _MANY_EQUATIONS else None
+    )
+    if not solve and height > _MANY_EQUATIONS:
         u, stop, *_ = lsqr(matrix, wanted, atol=0, btol=1e-14, iter_lim=_ITERATIONS)
         if stop in {1, 4}:  # it solved them
             return u
-    solve = _factorised(matrix, rows)
+    solve = solve or _factorised(matrix, rows)
     u = np.zeros(width)
     for _ in range(3):  # iterative refinement
         u += solve(wanted - matrix @ u)

@@ -10,7 +10,8 @@ import numpy as np
 
 from wdro_cvx._backend.compiled import Compiled
 from wdro_cvx._backend.cvxpy_internals import record
-from wdro_cvx._backend.solvers import Request, UnsuitableSolverError
+from wdro_cvx._backend.dense.interior_point import suits
+from wdro_cvx._backend.solvers import DENSE, Request, UnsuitableSolverError
 from wdro_cvx._backend.standard_form import StandardForm
 from wdro_cvx.errors import SolverFailedError
 from wdro_cvx.methods.solver.continuous import Continuous
@@ -19,6 +20,7 @@ from wdro_cvx.methods.solver.solved import Precision, Solved, failure
 
 __all__ = ["Solved", "Solver", "failure"]
 
+_DENSE_MARGIN = 1e-2  # of the gap that is wanted
 LARGE_MATRIX = 30  # from this side on, SCS beats Clarabel on a semidefinite cone by far
 
 
@@ -47,12 +49,16 @@ class Solver:
         ours = Request(cp.CLARABEL, {}, accuracy, self.tol / 10, precision.deadline(self.deadline))
         sides = [cone.side for cone, _ in form.blocks if cone.kind == "semidefinite"]
         default = cp.SCS if max(sides, default=0) > LARGE_MATRIX else cp.CLARABEL
+        if not (self.name or self.options) and suits(form):
+            default = DENSE
         theirs = replace(
             ours,
             solver=self.name or (cp.HIGHS if len(form.integers) else default),
             options=self.options,
             verbose=self.verbose and precision.is_whole,
         )
+        if default == DENSE:  # each digit costs a dear step, and the last ones are seldom needed
+            theirs = replace(theirs, accuracy=_DENSE_MARGIN * min(precision.gap, 1e-3))
         requests = [theirs] if theirs.name == cp.CLARABEL else [theirs, ours]
         try:
             if len(form.integers):

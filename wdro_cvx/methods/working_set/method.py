@@ -5,13 +5,16 @@ from wdro_cvx.methods.epigraph import Epigraph, EpigraphForm, Result, Settings
 from wdro_cvx.methods.loop import minimise
 from wdro_cvx.methods.method import Method
 from wdro_cvx.methods.reformulated import Reformulated
-from wdro_cvx.methods.working_set.minorant import RowMinorant
+from wdro_cvx.methods.working_set.minorant import RowMinorant, with_own_slopes
+from wdro_cvx.methods.working_set.tail_rows import generate_rows, keeps_few_rows
 from wdro_cvx.reformulation.sorted_average import SortedAverage
 
 _SMALL_PROGRAM = 10_000  # nonzeros that a conic solver takes faster than the working set would
 _SMALL_SORTED = 4_000  # the same for a spectral risk, whose levels all share each row
 _CURVE_WEIGHT = 10  # an exponential cone's cost, against a linear row's
 _TALL = 12  # rows for each column, below which most rows would end up in the master anyway
+_SMALL_TAIL = 30_000  # nonzeros, as above, against row generation
+_WIDE, _TALL_TAIL = 50, 30  # row generation takes so many columns, and up to so many rows for each
 _MANY_ROWS = 2_000  # below it, a loss with no finite program is reported as cutting planes
 
 
@@ -21,6 +24,13 @@ class WorkingSet(Method):
     def _programs(self, form: EpigraphForm, settings: Settings) -> list[Reformulated]:
         found = (epigraph.reformulated(settings.move_limit) for epigraph in form.epigraphs)
         return [each for each in found if each]
+
+    def _generates_rows(self, form: EpigraphForm, settings: Settings) -> bool:
+        """Whether the rows near the tail cost less than the steps that would find the fewest."""
+        programs = self._programs(form, settings)
+        shapes = [rows.data.shape for each in programs for rows in each.averages]
+        is_wide = all(width >= _WIDE and count <= _TALL_TAIL * width for count, width in shapes)
+        return bool(shapes) and is_wide and keeps_few_rows(form, programs)
 
     def obstacle(self, form: EpigraphForm, settings: Settings) -> str | None:
         for epigraph in (each for each in form.epigraphs if not each.recognized.family.program):
@@ -41,6 +51,8 @@ class WorkingSet(Method):
         work = sum(rows.nonzeros * (_CURVE_WEIGHT if rows.convex else 1) for rows in averages)
         tall = any(len(r.data) > _TALL * (r.data.shape[1] + 1) or r.convex for r in averages)
         large = (work > _SMALL_PROGRAM and tall and not form.is_integer) or work > size_limit()
+        if work > _SMALL_TAIL and self._generates_rows(form, settings):
+            return "few samples are in or near the tail"
         if large and (has_cones or sum(len(rows.data) for rows in averages) > _MANY_ROWS):
             return "there are many more samples than decisions"
         return None
@@ -50,7 +62,8 @@ class WorkingSet(Method):
         return each.describe(with_rows=False) if each else []
 
     def solve(self, form: EpigraphForm, settings: Settings) -> Result:
-        norm = settings.model_norm(form)
-        return minimise(
-            form, [RowMinorant(each, norm) for each in self._programs(form, settings)], settings
-        )
+        norm, programs = settings.model_norm(form), self._programs(form, settings)
+        if self._generates_rows(form, settings):
+            return generate_rows(form, programs, settings)
+        minorants = [RowMinorant(with_own_slopes(each), norm) for each in programs]
+        return minimise(form, minorants, settings)
