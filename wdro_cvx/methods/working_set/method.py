@@ -11,6 +11,7 @@ from wdro_cvx.reformulation.sorted_average import SortedAverage
 
 _SMALL_PROGRAM = 10_000  # nonzeros that a conic solver takes faster than the working set would
 _SMALL_SORTED = 4_000  # the same for a spectral risk, whose levels all share each row
+_FEW_BRANCHES = 4  # of a risk measure; every row of the master is repeated for each
 _CURVE_WEIGHT = 10  # an exponential cone's cost, against a linear row's
 _TALL = 12  # rows for each column, below which most rows would end up in the master anyway
 _SMALL_TAIL = 30_000  # nonzeros, as above, against row generation
@@ -48,6 +49,9 @@ class WorkingSet(Method):
             isinstance(rows, SortedAverage) and rows.nonzeros > _SMALL_SORTED for rows in averages
         ):
             return "few samples are near the quantile of any level"
+        measures = (each.recognized.model.measure for each in form.epigraphs)
+        if any(m.is_piecewise_linear and len(m.branches) > _FEW_BRANCHES for m in measures):
+            return None
         work = sum(rows.nonzeros * (_CURVE_WEIGHT if rows.convex else 1) for rows in averages)
         tall = any(len(r.data) > _TALL * (r.data.shape[1] + 1) or r.convex for r in averages)
         large = (work > _SMALL_PROGRAM and tall and not form.is_integer) or work > size_limit()
