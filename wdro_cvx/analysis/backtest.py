@@ -90,7 +90,7 @@ def backtest(
     :param cv: A scikit-learn or skfolio splitter, a list of (train, test) rows, or a number of
         expanding windows.
     :param radius: None for the ball's, or a number. ``"tune"`` and ``"calibrate"`` choose it from
-        each window's training rows alone, on five contiguous folds, and with ``block="auto"``.
+        each window's training rows alone: on three contiguous folds, or with ``block="auto"``.
     :param confidence: For ``"calibrate"``. A window where no radius reaches it is tuned instead,
         with a warning.
     """

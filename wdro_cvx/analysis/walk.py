@@ -19,7 +19,9 @@ from wdro_cvx.analysis.violations import violations
 from wdro_cvx.errors import CalibrationError
 from wdro_cvx.modeling.entries import sample_losses
 
-_FOLDS = 5
+_FOLDS = 5  # of a calibration, whose constants were found for so many
+# Fitting to two thirds of a window moves the best radius by about √1.5, far less than a grid step.
+_TUNING_FOLDS = 3
 
 
 @dataclass(frozen=True, eq=False)
@@ -73,7 +75,7 @@ def _chosen(
                 if not risks_in(subject.problem.objective):  # there is nothing to tune on
                     raise
                 refusal = str(error)
-        splits = folds(subject.ball._samples, _FOLDS, None, None)
+        splits = folds(subject.ball._samples, _TUNING_FOLDS, None, None)
         tuning, fits = tune(subject, None, splits, replica.options, pool)
     return tuning.radius, fits, refusal
 
