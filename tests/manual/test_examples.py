@@ -31,6 +31,7 @@ CHECKS = {
     "log_utility": lambda run: is_proven(run) and run["problem"].method == "cutting_plane",
     "newsvendor": is_proven,
     "nonconvex_loss": is_proven,
+    "outages": lambda run: is_proven(run) and set(np.unique(run["worst"].points)) == {0, 1},
     "paper_generalisation": lambda run: (run["robust"][3] > run["robust"][1]).all(),
     "paper_rate": lambda run: run["radii"][-1] < run["radii"][0] / 10,
     "paper_saturation": lambda run: np.ptp(run["values"][-3:]) < 1e-5 < run["critical"] < 2.8,
