@@ -25,11 +25,6 @@ DESIGNS = {
         "auto",
     ),
     "garch-cvar": ("mean-CVaR, GARCH", series.SeriesPortfolio(400, 5, series.garch), "auto"),
-    "ar-ignored": (
-        "least squares, AR(1)",
-        series.SeriesRegression(400, 5, series.autoregressive),
-        None,
-    ),
     "lognormal": ("newsvendor, lognormal", series.LognormalNewsvendor(200), None),
     "mixture": ("mean-CVaR, normal mixture", series.SeriesPortfolio(400, 5, series.mixture), None),
 }
