@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from abc import abstractmethod
+from dataclasses import replace
 from functools import cached_property
 
 import cvxpy as cp
@@ -21,6 +22,7 @@ from wdro_cvx.reformulation.conjugate import in_shift
 SMALL_PROGRAM = 20_000
 #: Of the tolerance. A violation above it is cut off, so that the errors of many rows stay below it.
 REFINE_SHARE = 1e-2
+_SPARSE_ROW = 8  # nonzeros
 _NEARLY_BINDING = 1e-3  # of a row's terms: a first row with more slack leaves the master
 
 
@@ -34,6 +36,7 @@ class AffineBlock(Block):
         batch.check_convex()
         self.stack, self.batch, self.pieces = stack, batch, batch.pieces
         self._mean = np.ones(len(self.pieces.owners), dtype=bool)
+        self._omitted = ~self._mean
         self._last: tuple[cp.Constraint, Array] | None = None
 
     @abstractmethod
@@ -47,6 +50,20 @@ class AffineBlock(Block):
     @cached_property
     def _first(self) -> Linear:
         return self._first_rows().compact()
+
+    def _start_sparse(self, is_exact: Array) -> None:
+        """Dense rows, such as a network's lines, cost more than the round that they might save."""
+        sizes = np.bincount(self._first.rows, minlength=len(self._mean))
+        self._mean = is_exact | (sizes <= _SPARSE_ROW) | (sizes.sum() <= SMALL_PROGRAM)
+        self._omitted = ~self._mean
+
+    def _restore_first_rows(self) -> bool:
+        omitted, self._omitted = self._omitted, np.zeros_like(self._omitted)
+        self._mean |= omitted
+        return bool(omitted.any())
+
+    def grow(self) -> bool:
+        return self._restore_first_rows() or self.complete()
 
     def _drop_slack_rows(self, v: Array, is_exact: Array) -> None:
         self._mean &= is_exact | (self._first(v) >= -_NEARLY_BINDING * self.batch.terms(v))
@@ -91,13 +108,19 @@ def at_mean(batch: Batch) -> Linear:
 
 
 def aliased(program: Program, forms: Forms) -> Forms:
-    """With a variable for each coefficient, if that gives a piece on a sample fewer nonzeros."""
-    slopes, offsets = forms.slopes, forms.offsets
-    owners = np.append(slopes.rows // forms.width, offsets.rows)
-    used = np.unique(owners * program.width + np.append(slopes.cols, offsets.cols))
-    if len(used) <= 2 * (len(np.unique(slopes.rows)) + forms.count):
-        return forms
-    return Forms(program.alias(slopes), program.alias(offsets))
+    """With a variable for each long coefficient, so that a piece on a sample stays sparse."""
+    return Forms(_shared_alias(program, forms.slopes), _shared_alias(program, forms.offsets))
+
+
+def _shared_alias(program: Program, rows: Linear) -> Linear:
+    """Rows that differ only by a constant and a sign, as under participation factors, share one."""
+    varying = replace(rows, vals=rows.vals * (rows.cols > 0)).compact()
+    hashes = varying(np.random.default_rng(0).uniform(1, 2, program.width))
+    _, firsts, kinds = np.unique(np.abs(hashes), return_index=True, return_inverse=True)
+    distinct, signs = varying.take(firsts) * np.sign(hashes[firsts]), np.sign(hashes)
+    # What is left is the constant, and whatever tells apart two rows with one hash.
+    left = (rows - distinct.take(kinds) * signs).compact()
+    return left + program.alias(distinct).take(kinds) * signs
 
 
 def on_pairs(forms: Forms, pieces: Array, points: Array) -> Linear:

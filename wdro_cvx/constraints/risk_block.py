@@ -45,6 +45,8 @@ class RiskBlock(AffineBlock):
         self._steep = self._kept.copy()  # pieces that bound the Lipschitz constant
         if self._size(~self._is_exact) <= SMALL_PROGRAM:
             self.complete()
+        else:
+            self._start_sparse(self._is_exact)
 
     def _size(self, pieces: Array) -> int:
         count, width = self.batch.group.data.shape
@@ -67,6 +69,8 @@ class RiskBlock(AffineBlock):
 
     def grow(self) -> bool:
         """The tails at any one decision, with the regularisers, usually bound the master."""
+        if self._restore_first_rows():
+            return True
         entries = np.setdiff1d(self.pieces.owners[~self._is_exact], list(self._cells))
         slopes, offsets = self.batch.moved_pieces(self.batch.origin)
         for entry in entries.tolist():
@@ -107,7 +111,7 @@ class RiskBlock(AffineBlock):
         count, own = len(losses), self.pieces.of(entry)
         shares = np.round(self._measure.weights(losses, group.weights) / group.weights, _DIGITS)
         self._kept[largest[shares > 0]] = True
-        self._kept[own] |= largest_of(tops, tops > 0)
+        self._kept[own] |= largest_of(tops, (tops > 0) | (len(tops) > NEW_PIECES))
         steepness, known = (
             slope_norms(self.batch.transport, slopes[own]),
             (self._kept | self._steep)[own],
@@ -148,16 +152,15 @@ class RiskBlock(AffineBlock):
             steepest = program.new(len(entries))
             program.nonpositive(norms(program, forms, transport) - steepest.take(places))
             risks = steepest * (transport.radius * spectrum_norm(self._measure, transport.p))
+        # A cell's value is its largest branch over the largest factor, which keeps rows near 1.
         owners, tops = np.repeat(np.arange(len(entries)), counts), program.new(len(masses))
-        thresholds = program.new(len(entries) * len(branches[0].rates))
+        thresholds, top = program.new(len(entries) * len(branches[0].rates)), branches[-1].factor
         for factor, rates in branches:
-            rows = (
-                thresholds.times(np.array(rates)[:, None]).take(owners) - tops
-                if len(rates)
-                else -tops
-            )
-            program.nonpositive(values * factor + rows.take(cells) if factor else rows)
-        return risks + (tops * masses).place(owners, len(entries)), entries
+            rows = -tops
+            if len(rates):
+                rows += thresholds.times(np.array(rates)[:, None] / top).take(owners)
+            program.nonpositive(values * (factor / top) + rows.take(cells) if factor else rows)
+        return risks + (tops * (top * masses)).place(owners, len(entries)), entries
 
     def _cell_means(self, entries: Array) -> tuple[Array, Array, Array]:
         """Each cell's mass and mean, entry after entry, and how many cells each entry has."""

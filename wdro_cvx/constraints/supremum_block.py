@@ -44,9 +44,11 @@ class SupremumBlock(AffineBlock):
             ]
         self._pairs = np.zeros(0, dtype=np.intp)  # piece·anchors + anchor
         self._varying = np.flatnonzero(~self.pieces.has_fixed_slope)
-        self._mean[self._varying] = self._size() > SMALL_PROGRAM
         if self._size() <= SMALL_PROGRAM:
+            self._mean[self._varying] = False
             self.complete()
+        else:
+            self._start_sparse(self.pieces.has_fixed_slope)
 
     def _size(self) -> int:
         return len(self._varying) * len(self._anchors) * (self._anchors.shape[1] + 1)
