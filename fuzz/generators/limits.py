@@ -76,7 +76,40 @@ class _Limited(Model):
         return wd.Problem(problem.objective, problem.constraints + limits)
 
 
+class _Balanced(Model):
+    """Its last row, on the coefficients of an affine form, is stated as an equality in ξ."""
+
+    def balance(self, loss: Piecewise) -> None:
+        self._loss, (matrix,) = loss, loss.terms[0]
+        self.equal(lambda s: matrix[:, :-1] @ s.x, -matrix[:, -1])
+        self.notes.append(f"equality for every draw, {loss.ball}")
+
+    def _state(self, unit: float, inside: bool) -> cp.Problem:
+        last = self._rows.pop()
+        problem = super()._state(unit, inside)
+        self._rows.append(last)
+        form = self._loss.stated(self._x, self._loss.ball.stated(self.units)[1], None)
+        balance = self.units.draw("rows") * form == 0
+        return wd.Problem(problem.objective, [*problem.constraints, balance])
+
+
+def _equality(rng: np.random.Generator, units: Units) -> Case:
+    """Mass moves in every direction, so all the coefficients must vanish."""
+    dimension = pick(rng, [1, 2])
+    model = _Balanced(rng, units, dimension + 3)
+    inside, cost = confine(model), rng.normal(size=model.size)
+    model.minimize(lambda s: cost @ s.x)
+    ball = random_ball(rng, dimension, scales=("none", "vector", "matrix"))
+    term = rng.normal(size=(1, dimension + 1, model.size + 1))
+    term[0, :, -1] = -term[0, :, :-1] @ inside
+    model.balance(Piecewise("form", replace(ball, radius=ball.radius or 0.1), [term]))
+    model.is_linear = False  # an equality with no closed form takes cones
+    return model.case(method="auto")
+
+
 def generate(rng: np.random.Generator, units: Units) -> Case:
+    if rng.random() < 0.15:
+        return _equality(rng, units)
     model, dimension = _Limited(rng, units, pick(rng, [1, 2, 3])), pick(rng, [1, 2, 3])
     inside, cost = confine(model), rng.normal(size=model.size)
     model.minimize(lambda s: cost @ s.x)

@@ -201,7 +201,7 @@ def test_a_vector_of_values_at_risk_and_a_probability_of_zero():
 def test_the_time_limit_leaves_a_decision_no_worse_than_cvar():
     problem, risk = shipping(*depots(5, 20, 1000))
     with pytest.warns(wd.AccuracyWarning, match="Stopped at a limit"):
-        problem.solve(time_limit=2)
+        problem.solve(time_limit=1)
     assert problem.bounds.lower <= 518.8
     if problem.value is not None:  # a busy machine may not get so far
         assert problem.value <= 604.71

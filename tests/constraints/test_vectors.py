@@ -136,6 +136,15 @@ def test_a_vector_of_risks_in_the_objective(method, by_rows):
     assert pickle.loads(pickle.dumps(problem)).solve() == pytest.approx(problem.value)
 
 
+@pytest.mark.parametrize("support", [None, wd.Box(-9, 9)], ids=["block", "scalars"])
+def test_a_row_is_judged_by_its_own_terms(support, by_rows):
+    ball, x = wd.WassersteinBall([-1.0, 1], 0.1, support=support), cp.Variable(8)
+    limits = np.array([1e9] + [1e-9] * 7)
+    risks = wd.cvar(cp.multiply(x, 2 + ball.xi), ball, level=0.75)
+    wd.Problem(cp.Maximize(x @ (1 / limits)), [risks <= limits]).solve()
+    assert x.value == pytest.approx(limits / 3.2, rel=1e-5, abs=0)
+
+
 def test_a_first_round_that_is_unbounded_proves_nothing(by_rows):
     ball, w = wd.WassersteinBall([[0.3, 0.1], [-0.1, 0.2], [0.2, -0.1]], 0.01), cp.Variable(2)
     risks = wd.cvar(-cp.multiply(ball.xi, w), ball, level=0.9)

@@ -127,10 +127,10 @@ def _conclude(
 ) -> None:
     """The objective with each stand-in at its risk's value, if the decision meets every limit."""
     result = solution.result
-    if not blocks or result.value == np.inf:
+    if not blocks:
         return
     # The blocks judge their own epigraphs, whose terms they know better than the method does.
-    is_feasible = result.upper < np.inf or not any(each.is_constrained for each in form.epigraphs)
+    is_feasible = result.is_feasible or not any(each.is_constrained for each in form.epigraphs)
     in_constraints = set(map(id, nodes(*form.constraints)))
     for block, check in zip(blocks, checks, strict=True):
         stand_ins = block.stack.tighten(check.excesses)
@@ -140,7 +140,7 @@ def _conclude(
         solution.proven &= check.proven
     with np.errstate(all="ignore"):
         result.value = float(np.nan_to_num(value_of(form.objective), nan=np.inf, posinf=np.inf))
-    result.upper = result.value if is_feasible else np.inf
+    result.upper, result.is_feasible = result.value if is_feasible else np.inf, is_feasible
 
 
 def _check_bound(

@@ -90,10 +90,8 @@ class RiskBlock(AffineBlock):
     def check(self, found: dict[Epigraph, RiskBounds], settings: Settings) -> Check:
         batch, v, before = self.batch, self.batch.decisions.value(), self._extent()
         excesses, largest = batch.risk_bounds(v, self._measure)
-        own_terms = batch.terms(v, with_noise=False)[largest] * self.stack.total_weight
-        violated = np.flatnonzero(
-            (excesses > REFINE_SHARE * settings.tol * own_terms) & ~self._is_exact[largest]
-        )
+        allowed = settings.tol * batch.terms(v)[largest] * self.stack.total_weight
+        violated = np.flatnonzero((excesses > REFINE_SHARE * allowed) & ~self._is_exact[largest])
         if self._size(np.isin(self.pieces.owners, violated)) <= SMALL_PROGRAM:
             self._make_exact(violated)
         else:
@@ -102,7 +100,6 @@ class RiskBlock(AffineBlock):
                 self._refine(entry, slopes, offsets)
         if is_refined := self._extent() > before:
             self._drop_slack_rows(v, self._is_exact)
-        allowed = settings.tol * batch.terms(v)[largest] * self.stack.total_weight
         return Check(excesses, bool((excesses <= allowed).all()), is_refined)
 
     def _refine(self, entry: int, slopes: Array, offsets: Array) -> None:
@@ -112,10 +109,8 @@ class RiskBlock(AffineBlock):
         shares = np.round(self._measure.weights(losses, group.weights) / group.weights, _DIGITS)
         self._kept[largest[shares > 0]] = True
         self._kept[own] |= largest_of(tops, (tops > 0) | (len(tops) > NEW_PIECES))
-        steepness, known = (
-            slope_norms(self.batch.transport, slopes[own]),
-            (self._kept | self._steep)[own],
-        )
+        steepness = slope_norms(self.batch.transport, slopes[own])
+        known = (self._kept | self._steep)[own]
         self._steep[own] |= largest_of(steepness, steepness > steepness[known].max(initial=0))
 
         # The samples next to a threshold are those that a nearby decision moves across it.

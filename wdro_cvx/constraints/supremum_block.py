@@ -72,8 +72,8 @@ class SupremumBlock(AffineBlock):
     def check(self, found: dict[Epigraph, RiskBounds], settings: Settings) -> Check:
         batch, v = self.batch, self.batch.decisions.value()
         values, transport = batch.suprema(v).values, batch.transport
-        is_violated = values > REFINE_SHARE * settings.tol * batch.terms(v, with_noise=False)
-        violated = np.flatnonzero(is_violated & ~self.pieces.has_fixed_slope)
+        allowed = settings.tol * batch.terms(v)
+        violated = np.flatnonzero((values > REFINE_SHARE * allowed) & ~self.pieces.has_fixed_slope)
         (slopes, offsets), is_refined = self.pieces.forms.at(v), False
         for part in blocks(len(violated), len(self._anchors), least=1):
             own = violated[part]
@@ -87,7 +87,7 @@ class SupremumBlock(AffineBlock):
             )
         if is_refined:
             self._drop_slack_rows(v, self.pieces.has_fixed_slope)
-        is_feasible = bool((values <= settings.tol * batch.terms(v)).all())
+        is_feasible = bool((values <= allowed).all())
         return Check(self.pieces.largest(values), is_feasible, is_refined)
 
     def _generated(self, program: Program) -> tuple[Linear, Array]:

@@ -25,9 +25,6 @@ from wdro_cvx.proof.labels import whole
 from wdro_cvx.proof.model import Group
 from wdro_cvx.risks.measure import RiskMeasure
 
-# An entry of a variable that should be 0 comes back as noise, and has no size of its own. It is
-# judged as if it were this share of the variable's largest entry.
-_LEAST_SHARE = 1e-3
 # Of a slope's own terms: how nearly a solve makes them cancel, and how nearly constants do.
 _SLOPE_NOISE, _ROUNDING = 1e-7, 1e-14
 
@@ -100,14 +97,9 @@ class Batch:
         if not self.decisions.is_affine:
             check_convex(self.parsed, self.ball, None)
 
-    def terms(self, v: Array, *, with_noise: bool = True) -> Array:
+    def terms(self, v: Array) -> Array:
         """The size of each piece's terms, against which to judge its sign."""
-        sizes, start = np.abs(v), 1
-        for each in self.decisions.inputs if with_noise else []:
-            own = sizes[start : start + each.size]
-            np.maximum(own, _LEAST_SHARE * own.max(), out=own)
-            start += each.size
-        slopes, offsets = self.pieces.terms(sizes)
+        slopes, offsets = self.pieces.terms(np.abs(v))
         return slopes @ self.data_sizes + offsets
 
     def suprema(self, v: Array, sign: float = 1.0) -> Suprema:

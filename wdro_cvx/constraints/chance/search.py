@@ -142,7 +142,6 @@ class ChanceSearch:
         for share in _SHARES:
             if self._is_done:
                 return
-            self._best_values.restore()
             self._attempt(partial(self._restriction, 0, share, True))
             if not self._best:
                 self._least_violation(share)
