@@ -123,12 +123,26 @@ def test_an_unbounded_support_is_named_as_the_cause():
         (BOX, lambda xi, x, t: cp.SOC(t, xi - x), 2**0.5),
         (BOX, lambda xi, x, t: cp.exp(xi[0] - x[0]) + cp.exp(x[0] - xi[0]) <= t, np.e + 1 / np.e),
         (None, lambda xi, x, t: (x + 30) @ xi - cp.sum_squares(xi) + cp.sum_squares(x) <= t, 360),
+        (
+            BOX,
+            lambda xi, x, t: t * np.eye(2) >> xi[0] * np.diag([1, -1]) + xi[1] * (1 - np.eye(2)),
+            2**0.5,
+        ),
+        (wd.Points(X), lambda xi, x, t: cp.square(xi[0] - x[0]) <= t, 0.75**2),
     ],
-    ids=["quadratic", "cone", "smooth", "concave"],
+    ids=["quadratic", "cone", "smooth", "concave", "matrix", "points"],
 )
 def test_curved_constraints(support, constraint, expected):
     ball, x, t = wd.WassersteinBall(X, 0.01, support=support), cp.Variable(2), cp.Variable()
     assert solved(t, [constraint(ball.xi, x, t)]).value == pytest.approx(expected, rel=1e-5)
+
+
+def test_a_second_stage_within_a_budget_for_every_draw():
+    ball = wd.WassersteinBall(X + 1, 0.1, support=wd.Box(0, 5))
+    stock, bought = cp.Variable(2, nonneg=True), cp.Variable(2, nonneg=True)
+    later = wd.recourse(3 * cp.sum(bought), [stock + bought >= ball.xi], variables=[bought])
+    assert solved(cp.sum(stock), [later <= 6]).value == pytest.approx(8)
+    assert solved(4 * cp.sum(stock) + wd.supremum(later, ball), []).value == pytest.approx(30)
 
 
 def test_what_cannot_hold_for_every_draw_is_refused():

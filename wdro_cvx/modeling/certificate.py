@@ -187,8 +187,8 @@ def _gather(distribution: Distribution, samples: Samples) -> WorstCase:
         points[rows] = part.data()[:, :size]
         if labels is not None and part.flipped:
             labels[rows] *= -1
-    points = points.reshape(-1, *samples.shape) if len(samples.shape) == 2 else points
-    arrays = points, distribution.mass[order], origin[order], labels
+    shape = samples.shape if len(samples.shape) == 2 else (size,)
+    arrays = points.reshape(-1, *shape), distribution.mass[order], origin[order], labels
     for array in (each for each in arrays if each is not None):
         array.flags.writeable = False
     return WorstCase(*arrays)

@@ -136,6 +136,7 @@ def _support_function(
             rows := np.flatnonzero(np.isinf(gains) & (rises <= (noise * extents).sum(axis=1)))
         ):
             break
-        slopes[rows] -= rises[rows, None] * ratio(rays[rows], extents)
+        projected = slopes[rows] - rises[rows, None] * ratio(rays[rows], extents)
+        slopes[rows] = projected * (np.abs(projected) > noise[rows])
         gains[rows], ends[rows] = region.maximise(slopes[rows])
     return gains, ends

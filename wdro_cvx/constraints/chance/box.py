@@ -33,7 +33,11 @@ def decision_box(
     level = [form.objective <= upper_bound + _ROOM * abs(upper_bound)] * (upper_bound < np.inf)
     chance = next(each for each in block.chances if each.event and not each.event.is_fixed)
     groups = [convex + Approximation(limits=[limit]) for limit in chance.alternatives()]
-    tries = (alone, [], [Approximation()]), (problem, level, [convex]), (problem, level, groups)
+    tries = (
+        (alone, level[:0], [Approximation()]),
+        (problem, level, [convex]),
+        (problem, level, groups),
+    )
 
     def least(row: Linear) -> float:
         objective = cp.sum(emitted.expression(row))
