@@ -71,7 +71,7 @@ def test_every_attribute_of_a_variable_is_tried_below():
 
 
 @pytest.mark.filterwarnings("ignore:Reading from a sparse")
-@pytest.mark.parametrize("name", sorted(ATTRIBUTES.keys() - {"complex", "imag", "hermitian"}))
+@pytest.mark.parametrize("name", ATTRIBUTES)
 def test_a_variable_keeps_its_attribute(name):
     samples = np.random.default_rng(0).normal(0.3, 1, (5, 4))
     x = cp.Variable((2, 2), **{name: ATTRIBUTES[name]})
@@ -154,6 +154,8 @@ def test_partial_optimize_may_stand_in_a_loss():
     "level, worst",
     [
         (lambda f: 0.5 * cp.abs(f) + 0.5 * cp.abs(f), 1.6),
+        (lambda f: 0.5 * cp.pos(f) - 0.5 * -cp.pos(f), 1.6),
+        (lambda f: cp.maximum(f, f), 1.6),
     ],
 )
 def test_shared_parts_are_read_once(level, worst):

@@ -50,7 +50,7 @@ def test_row(loss, orders, norms, supports, family, cones):
         chosen(orders, ORDERS), chosen(norms, NORMS), chosen(supports, SUPPORTS)
     ):
         ball = wd.WassersteinBall(SAMPLES, 0.1, p=p, norm=norm, support=support, y=[1, -1, 1, -1])
-        expression = eval(loss.strip("`"), {"cp": cp, "xi": ball.xi, "y": ball.y} | names)
+        expression = eval(loss.strip("`"), {"cp": cp, "np": np, "xi": ball.xi, "y": ball.y} | names)
         problem = wd.Problem(cp.Minimize(wd.expectation(expression, ball)))
         assert re.search(rf"structure: +{family} ", problem.explain())
         used = cones_of(problem)

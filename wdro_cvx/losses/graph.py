@@ -68,9 +68,10 @@ class Graph:
         if not (is_cheap and np.isfinite(batch.sum())):  # triplets that cancel would make inf NaN
             return (self._transposes if transposed else self.matrices)[k] @ batch
         targets, sources = (each.cols, each.rows) if transposed else (each.rows, each.cols)
-        result = np.zeros((self.width if transposed else each.height, batch.shape[1]))
-        np.add.at(result, targets, each.vals[:, None] * batch[sources])
-        return result
+        height, count = self.width if transposed else each.height, batch.shape[1]
+        places = (targets[:, None] * count + np.arange(count)).ravel()
+        sums = np.bincount(places, (each.vals[:, None] * batch[sources]).ravel(), height * count)
+        return sums.reshape(height, count).astype(float, copy=False)
 
     def forward(self, v: Array, data: Array) -> tuple[Array, list[Array]]:
         """The values on a batch, and each layer's inputs."""

@@ -32,7 +32,7 @@ def recourse(
 ) -> Recourse:
     """The least cost of a second stage, which is chosen once the draw is known.
 
-    It is a loss like any other. ``.solve(draw)`` gives the second stage's decisions for one outcome.
+    It is a loss like any other. ``.solve(draw)`` gives its decisions for one outcome.
 
     :param cost: Linear, or convex and piecewise linear, in ``variables``. ``ball.xi`` may multiply
         them.
@@ -52,8 +52,8 @@ def recourse(
         sense = _SENSES.get(type(constraint).__name__)
         if sense is None:
             raise UnsupportedLossError(
-                f"The second stage has a {type(constraint).__name__} constraint, {show(constraint)}. "
-                "It must be a linear program, of inequalities and equalities."
+                f"The second stage has a {type(constraint).__name__} constraint, "
+                f"{show(constraint)}. It must be a linear program, of inequalities and equalities."
             )
         rows = inequalities if sense else equalities
         rows.append(-constraint.expr if sense < 0 else constraint.expr)

@@ -1,8 +1,8 @@
 """The best piece of a second stage, when the cost of a move separates by coordinate.
 
 The piece π earns πᵀr + Σⱼ φⱼ(gⱼ), where g = g₀ + Mᵀπ is its gradient in the shift and φⱼ is the
-convex gain of coordinate j. On a box of gradients each φⱼ is below its secant, so one linear program
-bounds all the pieces in that box. Boxes are split until the bounds meet (Falk and Soland 1969).
+convex gain of coordinate j. On a box of gradients each φⱼ is below its secant, so one linear
+program bounds all its pieces. Boxes are split until the bounds meet (Falk and Soland 1969).
 """
 
 from __future__ import annotations

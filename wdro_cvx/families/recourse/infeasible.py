@@ -24,9 +24,9 @@ class InfeasibleOutcome(InfiniteRiskError):
         self.rays = points[:0] if rays is None else rays  # along which it fails sooner or later
         self.place = f"xi={np.array2string(points[0, :size], 999, precision=6, threshold=60)}"
         super().__init__(
-            f"The second stage is infeasible at {self.place}, which the ball can reach, so the risk "
-            "is infinite. Let the second stage make up any shortfall at a price, or narrow the "
-            "support."
+            f"The second stage is infeasible at {self.place}, which the ball can reach, so the "
+            "risk is infinite. Let the second stage make up any shortfall at a price, or narrow "
+            "the support."
         )
 
     def __reduce__(self) -> tuple[Any, ...]:

@@ -76,8 +76,8 @@ class SecondStage:
 def dual_generators(programs: LinearPrograms) -> tuple[Array, Array] | None:
     """The vertices and the extreme rays of {π : Wᵀπ ≤ q}, or None if there are too many bases.
 
-    Then Q(r) is the largest πᵀr over the vertices, wherever no ray has πᵀr > 0. Both are the extreme
-    rays of the cone {(π, t) : Wᵀπ ≤ qt, t ≥ 0}, each of which lies on all but one of a basis's faces.
+    Then Q(r) is the largest πᵀr over the vertices, wherever no ray has πᵀr > 0. Both come from the
+    extreme rays of the cone {(π, t) : Wᵀπ ≤ qt, t ≥ 0}. In k dimensions, each lies on k − 1 faces.
     """
     height, costs = len(programs.equal), programs.costs * programs.column_units
     free = ~programs.nonneg

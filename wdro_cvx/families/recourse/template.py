@@ -103,8 +103,8 @@ class Template:
 def not_linear(part: Any) -> UnsupportedLossError:
     return UnsupportedLossError(
         f"The second stage is not a linear program, at {show(part)}. Its variables may stand in "
-        "sums, and convexly in maxima, abs, norm1 and norm_inf. No decision may multiply one. ξ may, "
-        "in the cost and outside any maximum; give a maximum a variable of its own."
+        "sums, and convexly in maxima, abs, norm1 and norm_inf. No decision may multiply one. ξ "
+        "may, in the cost and outside any maximum; give a maximum a variable of its own."
     )
 
 

@@ -111,7 +111,7 @@ class Rounds:
         return SearchOptions(settings.tol / 2, self._hints[k], deadline=deadline, memory=memory)
 
     def _separate(self, xs: list[Array]) -> bool:
-        """Add the outcomes that a local search finds at this point. Returns whether there are any."""
+        """Add the outcomes that a local search finds here. Returns whether there are any."""
         estimates = np.array([float(variable.value) for variable in self._risks])
         uppers, has_added, tol = estimates.copy(), False, self._settings.tol
         for k, own in self._relaxations.items():
