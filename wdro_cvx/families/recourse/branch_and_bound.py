@@ -66,7 +66,7 @@ class Gains:
 @dataclass(frozen=True)
 class Outcome:
     bounds: Array
-    duals: Array  # the best pieces, of the problems in which one beat the record
+    duals: Array  # the pieces that beat a record; and runners-up, which win at nearby decisions
     infeasible: tuple[Array, Array]  # problems, and shifts at which they have no solution
 
 
@@ -101,7 +101,8 @@ class Pieces:
         It is within ``slack`` of one, unless ``may_go_on`` refuses at some count of boxes.
         """
         count, records = len(records), records.copy()
-        best = np.full((count, len(self.steps)), np.nan)
+        best, second = np.full((2, count, len(self.steps)), np.nan)
+        runners_up = np.full(count, -np.inf)
         closed, spent = records.copy(), 0
         owners, bounds = np.arange(count), np.full(count, np.inf)
         low, high = np.tile(self.low, (count, 1)), np.tile(self.high, (count, 1))
@@ -113,10 +114,9 @@ class Pieces:
             tops, values, duals, shifts, entries, points = self._bound(sides, gains, own, *box)
             broken = (tops == np.inf) & ~np.isnan(shifts[:, 0])
             infeasible = own[broken], shifts[broken]
-            is_better = values > records[own]
-            np.maximum.at(records, own, values)
-            won = is_better & (values == records[own])
-            best[own[won]] = duals[won]
+            _keep_best(records, best, own, values, duals)
+            others = np.where(values < records[own] - slack, values, -np.inf)
+            _keep_best(runners_up, second, own, others, duals)
 
             splits = np.arange(low.shape[1]) == entries[:, None]
             low = np.vstack([low[later], box[0], np.where(splits, points, box[0])])
@@ -127,7 +127,8 @@ class Pieces:
             np.maximum.at(closed, owners[~is_open], bounds[~is_open])
             owners, bounds, low, high = (each[is_open] for each in (owners, bounds, low, high))
         np.maximum.at(closed, owners, bounds)
-        return Outcome(np.maximum(closed, records), best[~np.isnan(best).any(axis=1)], infeasible)
+        found = np.vstack([second, best])
+        return Outcome(np.maximum(closed, records), found[~np.isnan(found).any(axis=1)], infeasible)
 
     def _bound(
         self, sides: tuple[Array, Array], gains: Gains, owners: Array, low: Array, high: Array
@@ -155,3 +156,10 @@ class Pieces:
         errors[known] = offsets + slopes * at - earned
         entries = errors.argmax(axis=1)
         return tops, values, duals, shifts, entries, gains.split_at(low, high, gradients)
+
+
+def _keep_best(records: Array, pieces: Array, owners: Array, values: Array, duals: Array) -> None:
+    is_better = values > records[owners]
+    np.maximum.at(records, owners, values)
+    won = is_better & (values == records[owners])
+    pieces[owners[won]] = duals[won]

@@ -92,7 +92,7 @@ class FixedStage:
 class TwoStage:
     """A stage with fixed costs: the maximum of base(ξ) + πᵀr(ξ) over the vertices π of its dual.
 
-    So it is convex and piecewise linear in ξ (Hanasusanto and Kuhn 2018, section 2).
+    So it is convex and piecewise linear in ξ (Hanasusanto and Kuhn 2018).
     """
 
     stage: Stage
