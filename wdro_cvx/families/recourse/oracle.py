@@ -24,6 +24,7 @@ from wdro_cvx.proof.model import Case
 from wdro_cvx.proof.oracle import InnerMaxima
 
 _SEEDS = 256  # of the samples' own pieces: neighbours share theirs
+_CROSSING = 1e-5  # of the terms: a move that earns this much more than its bound refutes it
 _TIE = 1e-9  # slopes this close, relatively, are equal but for rounding
 
 
@@ -115,7 +116,9 @@ class RecourseOracle:
             searched = self._branch_and_bound(rows, found.bound[rows], multiplier)
             bounds[rows] = np.minimum(bounds[rows], searched)
             found = self._moves.maximise(multiplier, self.losses)
-        return replace(found, bound=np.maximum(bounds, found.bound), proven=True)
+        terms = np.abs(found.loss) + np.abs(self.losses).max() + multiplier * found.cost
+        is_crossed = (found.bound - bounds > self._effort.slack + _CROSSING * terms).any()
+        return replace(found, bound=np.maximum(bounds, found.bound), proven=not is_crossed)
 
     @cached_property
     def lipschitz(self) -> float:

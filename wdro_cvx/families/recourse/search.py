@@ -86,7 +86,8 @@ def two_stage_worst_case(model: Model, v: Array, options: SearchOptions) -> Risk
     bounds = replace(
         bracket.bounds(options),
         upper=max(proof.upper, bracket.lower),
-        proven=True,
+        proven=proof.proven,
+        doubt=None if proof.proven else "an outcome of the second stage is above its bound",
         bound_multiplier=None if is_closed else proof.multiplier,
     )
     return checked(bounds, bracket.dual, proof)
