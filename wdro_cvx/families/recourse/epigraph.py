@@ -44,6 +44,12 @@ class Rows:
         equal, nonneg = (np.array(each, dtype=bool) for each in (self.equal, self.nonneg))
         return LinearPrograms(matrix, equal, nonneg, costs)
 
+    def pad(self) -> None:
+        """If there is no row, add one on a new entry that costs nothing: solvers need one."""
+        if not self.sides:
+            self.nonneg.append(True)
+            Rows.at_least(self, {len(self.nonneg) - 1: 1.0}, Polynomial())
+
     def weights(self, polynomial: Polynomial) -> Weights:
         """Its symbols, as a weighted sum of entries of y."""
         if min(polynomial.symbols.values(), default=1) < 0:

@@ -23,8 +23,6 @@ from wdro_cvx.reformulation.dual import DualVariables, Reformulation
 
 def by_row(forms: Forms, data: Array, weight: float = 1.0) -> Linear:
     """Every form on every row, row-major (rows, forms). A ``weight`` of 0 drops the offsets."""
-    if not forms.count:
-        return Linear.zeros(0)
     places = np.arange(len(data) * forms.count).reshape(len(data), -1).T
     values = forms.slopes.times(data.T).place(places, places.size)
     return values + forms.offsets.tile(len(data)) if weight else values
@@ -42,10 +40,9 @@ def copies(program: Program, stage: Stage, sides: Linear, count: int) -> Linear:
     check_size(program.nonzeros + count * programs.matrix.nnz + sides.vals.size)
     y = program.new(count * len(programs.nonneg))
     program.nonpositive(-y.take(np.flatnonzero(np.tile(programs.nonneg, count))))
-    if sides.height:
-        missed, equal = sides - each_of(programs.matrix, y), np.tile(programs.equal, count)
-        program.nonpositive(missed.take(np.flatnonzero(~equal)))
-        program.zero(missed.take(np.flatnonzero(equal)))
+    missed, equal = sides - each_of(programs.matrix, y), np.tile(programs.equal, count)
+    program.nonpositive(missed.take(np.flatnonzero(~equal)))
+    program.zero(missed.take(np.flatnonzero(equal)))
     return y
 
 
@@ -95,10 +92,9 @@ def _supremum(
 ) -> Linear:
     y = copies(program, stage, by_row(stage.sides, data), len(data))
     values, slopes = by_row(stage.base, data), stage.base.leading(transport.size).tile(len(data))
-    if y.height:
-        rates = stage.costs.leading(transport.size)(np.ones(1)).reshape(-1, transport.size)
-        values += (y * stage.costs_at(data)).sum_runs(stage.costs.count)
-        slopes += each_of(sp.csr_array(rates.T), y)
+    rates = stage.costs.leading(transport.size)(np.ones(1)).reshape(-1, transport.size)
+    values += (y * stage.costs_at(data)).sum_runs(stage.costs.count)
+    slopes += each_of(sp.csr_array(rates.T), y)
     return values + gains(program, in_shift(slopes, transport), mu, data, transport)[0]
 
 

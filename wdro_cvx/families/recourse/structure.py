@@ -36,6 +36,7 @@ class Stage:
             raise NotLinear
         rows = Rows()
         weights = rows.weights(loss)
+        rows.pad()
         each = [weights.get(column, Polynomial()) for column in range(len(rows.nonneg))]
         base, costs, sides = (forms(x, range(columns)) for x in ([loss.plain], each, rows.sides))
         programs = rows.programs(costs.offsets(np.ones(1)))

@@ -94,6 +94,7 @@ class Template:
                     rows.at_least({}, entry, equal=k > self._inequalities)
             except NotLinear:
                 raise not_linear(part) from None
+        rows.pad()
         weights = [costs.get(column, Polynomial()) for column in range(len(rows.nonneg))]
         return Compiled(
             rows, *(forms(each, []).offsets for each in (rows.sides, weights, [offset]))
