@@ -2,7 +2,7 @@
 
 from .. import datasets, models
 from ..baselines import optima, peers, scores
-from ..harness import NO_TARGET, Row, at_most, check_equal, faster_by, timed
+from ..harness import Row, at_most, check_equal, faster_by, timed
 
 RADIUS = {1: 0.05, 2: 0.1}
 
@@ -16,12 +16,12 @@ def hinge_against_dro(quick):
 
 
 def million(quick):
-    yield from _against_sklearn(5_000 if quick else 1_000_000, 50, at_most(2))
+    yield from _against_sklearn(5_000 if quick else 1_000_000, 50, {1: 2, 2: 2})
 
 
 def wide(quick):
     n, d = (2_000, 60) if quick else (100_000, 500)
-    yield from _against_sklearn(n, d, NO_TARGET)
+    yield from _against_sklearn(n, d, {1: 1.5, 2: 2.5})
 
 
 def _against_dro(loss, target, quick):
@@ -33,7 +33,7 @@ def _against_dro(loss, target, quick):
     return Row(f"{loss.capitalize()}, p = 1, n = {n:,}, d = {d}", ours, "dro", theirs, target)
 
 
-def _against_sklearn(n, d, target):
+def _against_sklearn(n, d, factors):
     data = datasets.two_classes(n, d)
     theirs, _ = timed(peers.sklearn_logistic, *data, _loosest_accurate_tolerance(data))
     for p in (1, 2):
@@ -42,7 +42,7 @@ def _against_sklearn(n, d, target):
         check_equal(model.value, score, "numpy")
         check_equal(model.value, optima.logistic(*data, RADIUS[p], p), "L-BFGS")
         work = f"Logistic, p = {p}, n = {n:,}, d = {d}"
-        yield Row(work, ours, "scikit-learn's ERM", theirs, target)
+        yield Row(work, ours, "scikit-learn's ERM", theirs, at_most(factors[p]))
 
 
 def _loosest_accurate_tolerance(data):

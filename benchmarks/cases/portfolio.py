@@ -1,8 +1,8 @@
 """Mean + CVaR on the simplex."""
 
 from .. import datasets, models
-from ..baselines import by_hand, peers, scores
-from ..harness import NO_TARGET, Row, at_most, check_equal, faster_by, timed
+from ..baselines import by_hand, peers, release, scores
+from ..harness import Case, Row, at_most, check_equal, faster_by, timed
 
 RADIUS = {1: 0.002, 2: 0.01}
 
@@ -20,8 +20,12 @@ def small(quick):
 
 
 def wide(quick):
-    n, d = (200, 60) if quick else (2_000, 500)
-    yield from _against_plain_erm(n, d, n, NO_TARGET)
+    for p in (1, 2):
+        yield from _against_release(*((200, 60) if quick else (2_000, 500)), p, 25, quick)
+
+
+def wide_and_tall(quick):
+    yield from _against_release(*((2_000, 30) if quick else (100_000, 500)), 1, 10, quick)
 
 
 def million(quick):
@@ -40,6 +44,18 @@ def _against_plain_erm(n, d, n_plain, target):
         yield Row(_describe(returns, p), ours, f"cvxpy's ERM at n = {n_plain:,}", theirs, target)
 
 
+def _against_release(n, d, p, factor, quick):
+    returns = datasets.returns(n, d)
+    ours, model = timed(_solve, returns, p)
+    score = scores.mean_cvar_worst_case(returns, RADIUS[p], p, *model.decision)
+    check_equal(model.value, score, "numpy")
+    if quick:
+        yield Row(_describe(returns, p), ours)
+    elif found := release.mean_cvar(n, d, RADIUS[p], p):
+        check_equal(model.value, found[1], "the first release")
+        yield Row(_describe(returns, p), ours, "the first release", found[0], faster_by(factor))
+
+
 def _against(baseline, name, n, d, target):
     returns = datasets.returns(n, d)
     ours, model = timed(_solve, returns, 1)
@@ -55,3 +71,6 @@ def _solve(returns, p):
 def _describe(returns, p):
     n, d = returns.shape
     return f"Mean-CVaR, p = {p}, n = {n:,}, d = {d}"
+
+
+CASES = {"cvar-wide-tall": Case(wide_and_tall)}

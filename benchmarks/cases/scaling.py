@@ -38,7 +38,7 @@ def radius_sweep(quick):
         check_equal(warm.value, cold.value, "a cold solve")
         check_equal(warm.value, score(data, radius, warm), "numpy")
         work = f"{name}, {count} radii over a decade, n = {n:,}, d = {D}"
-        yield Row(work, ours, "one cold solve", theirs, at_most(8))
+        yield Row(work, ours, "one cold solve", theirs, at_most(6 if "Logistic" in name else 8))
 
 
 def _families():

@@ -61,8 +61,7 @@ def dual_value(linear: LinearModel, slopes: Array, gradient: Array, rate: float)
     """The bound, if this gradient of E[s·m] is right and vanishes on the free entries."""
     regulariser, curve, weights = linear.regulariser, linear.curve, linear.model.weights
     dual_norm = DUAL_NORM[regulariser.norm]
-    needed = float(lengths(gradient[regulariser.places] / regulariser.factors, dual_norm))
-    constant, width = float(gradient[0]), 0.0
+    needed, constant, width = regulariser.dual(gradient), float(gradient[0]), 0.0
     if not linear.model.transport.radius:
         rate = 0.0
     elif linear.p == 1:

@@ -19,6 +19,7 @@ import scipy.sparse as sp
 
 from wdro_cvx._backend.linear import Linear
 from wdro_cvx._backend.numerics import Array, blocks, lengths
+from wdro_cvx.ambiguity.transport import DUAL_NORM
 from wdro_cvx.families.link.curves import LinkCurve, Logistic
 from wdro_cvx.families.link.structure import Link
 from wdro_cvx.proof.model import Model
@@ -37,6 +38,10 @@ class Regulariser:
 
     def __call__(self, v: Array) -> float:
         return float(lengths(np.append(self.factors * v[self.places], self.fixed), self.norm))
+
+    def dual(self, gradient: Array) -> float:
+        """The dual norm of a gradient's entries at ``places``."""
+        return float(lengths(gradient[self.places] / self.factors, DUAL_NORM[self.norm]))
 
 
 @dataclass(frozen=True, eq=False)
@@ -79,6 +84,11 @@ class LinearModel:
             margins[span] = (data @ slope if slope.any() else 0.0) + offset(v)[0]
         return margins
 
+    @cached_property
+    def fixed_margins(self) -> Array:
+        """Where every decision is 0."""
+        return self.margins(np.eye(1, self.size)[0])
+
     def gradient(self, rates: Array) -> Array:
         """Of ``rates @ margins(v)``. Its first entry is the value at v = (1, 0, 0, ...)."""
         return sum(
@@ -106,9 +116,13 @@ class LinearModel:
         parts = []
         for data, slopes, offset, span in self._groups():
             own = rows[(rows >= span.start) & (rows < span.stop)] - span.start
-            part = data[own] @ slopes.matrix(self.size)
-            part = part.toarray() if sp.issparse(part) else part
-            parts.append(part + offset.pull_back(np.ones(1), self.size))
+            chosen = data[own].toarray() if sp.issparse(data) else data[own]
+            part = np.tile(offset.pull_back(np.ones(1), self.size), (len(own), 1))
+            if np.bincount(slopes.cols).max(initial=0) <= 1:  # as is usual, and much quicker
+                part[:, slopes.cols] += chosen[:, slopes.rows] * slopes.vals
+            else:
+                part += chosen @ slopes.matrix(self.size)
+            parts.append(part)
         return np.vstack(parts)
 
     @cached_property

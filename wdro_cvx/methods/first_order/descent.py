@@ -10,7 +10,7 @@ from wdro_cvx._backend.numerics import Array
 from wdro_cvx.families.link.dual_bound import dual_value, lower_bound
 from wdro_cvx.methods.epigraph import Settings
 from wdro_cvx.methods.first_order.faces import Face, face_at, moved
-from wdro_cvx.methods.first_order.objective import Objective, Point
+from wdro_cvx.methods.first_order.objective import TOP, Objective, Point
 from wdro_cvx.methods.first_order.steps import Steps
 
 _MOST_STEPS, _NEWTON_WEIGHT = 5000, 20  # a Newton step counts as this many
@@ -20,8 +20,10 @@ _ARMIJO, _BACKTRACKS = 1e-4, 30
 _NOISE = 1e-13  # of the value: a change below it is judged by the slope (Hager and Zhang 2005)
 _ZERO = 1e-3  # times tol, of the value with no decision: a minimum below it has no relative gap
 _ROUND = 0.05  # of the multipliers' own gain: a step that promises less ends the round
-_SHARPENING = {True: 0.1, False: 0.7}  # of μ in each round; L-BFGS slows down as μ shrinks
-_LEAST_SMOOTHING = {True: 1e-7, False: 1e-2}  # of the κ at which kinks appear
+_SHARPENING = 0.2  # of μ, after a quick round: fewer rounds are then needed, but longer ones
+_QUICK_ROUND = {True: 3, False: 10}  # steps, by whether they are Newton's
+_LEAST_SMOOTHING = {True: 1e-7, False: 1e-3}  # of the κ at which kinks appear
+_HOPELESS = 1e3  # allowed gaps: a dual constraint that is broken by more is not worth mending
 _FIRST_DAMPING = 1e-4
 _MOST_STALLS = 4
 
@@ -37,18 +39,18 @@ class Outcome:
 
 
 class Descent:
-    def __init__(self, objective: Objective, settings: Settings, unit: float) -> None:
+    def __init__(self, objective: Objective, settings: Settings, tol: float, unit: float) -> None:
+        self._tol = tol
         self._objective, self._settings, self._unit = objective, settings, unit
         self._steps, self._is_newton = Steps(objective), True
+        self._round_steps = 0
         self._lower, self._discount = 0.0, 0.0  # no link is negative
 
     def _allowed(self, value: float) -> float:
-        linear = self._objective.linear
-        risk = abs(linear.risk(value)) / linear.links[0].weight
-        return _GAP_SHARE * self._settings.tol * min(value, max(risk, 1e-2 * value))
+        return _GAP_SHARE * self._tol * abs(value)
 
     def _face(self, point: Point) -> Face:
-        share = _DISCOUNT * self._allowed(abs(point.value)) / (point.reach or np.inf)
+        share = _DISCOUNT * self._allowed(point.value) / (point.reach or np.inf)
         self._discount = min(share, point.rate / 2)
         rate = point.rate - self._discount
         face = face_at(self._objective, point, rate, all_edges=self._is_newton)
@@ -66,7 +68,7 @@ class Descent:
             direction = steps.direction(point, face, is_newton=self._is_newton)
             promised = -float(face.gradient @ direction)
             self._report(count, point)
-            is_near = promised <= self._allowed(abs(point.value)) or point.value <= self._zero
+            is_near = promised <= self._allowed(point.value) or point.value <= self._zero
             if is_near and self._is_closed(point):
                 return Outcome(point, self._lower, objective.unsmoothed(point), True)
             if (renewed := self._next_round(point, np.inf if stalls % 2 else promised)) is None:
@@ -78,6 +80,7 @@ class Descent:
                     next_face = self._face(after)
                     steps.learn(point, face, after, next_face)
                     point, face, stalls = after, next_face, 0
+                    self._round_steps += 1
             if renewed:
                 point, face = renewed, self._face(renewed)
         is_closed = self._is_closed(point, is_last=True)
@@ -85,20 +88,50 @@ class Descent:
 
     @property
     def _zero(self) -> float:
-        return _ZERO * self._settings.tol * self._unit
+        return _ZERO * self._tol * self._unit
 
     def _is_closed(self, point: Point, *, is_last: bool = False) -> bool:
         """The proof costs a pass over the samples, so the gradient at hand is tried first."""
-        linear, slopes, v = self._objective.linear, point.terms.slopes, point.x[:-2]
+        linear, slopes, v = self._objective.linear, point.terms.slopes, point.x[:TOP]
         upper = self._objective.unsmoothed(point)
         if upper <= self._zero:
             return True
-        gradient, enough = point.gradient[:-2], upper - self._allowed(upper)
-        rate = point.rate - self._discount
-        likely = dual_value(linear, slopes, gradient, rate) + gradient * linear.is_free @ v
-        if is_last or likely >= enough:
-            self._lower = max(self._lower, lower_bound(linear, slopes, rate, v))
-        return self._lower >= enough
+        gradient, allowed, rate = point.gradient[:TOP], self._allowed(upper), point.rate
+        needed = linear.regulariser.dual(gradient)
+        if self._is_round(point):  # the gap is of second order, in the angle to the normal
+            places = linear.regulariser.places
+            turn = 1 + gradient[places] @ v[places] / (needed * point.reach)
+            is_likely = turn * rate * point.reach <= allowed / 3
+            if is_likely and linear.p > 1:
+                slopes = self._tilted(point, turn + self._discount / rate)
+        elif is_likely := linear.p == 1 or (needed - rate) * point.reach <= _HOPELESS * allowed:
+            likely = dual_value(linear, slopes, gradient, rate - self._discount)
+            is_likely = likely + gradient * linear.is_free @ v >= upper - allowed
+        if is_last or is_likely:
+            self._lower = max(self._lower, lower_bound(linear, slopes, rate - self._discount, v))
+        return self._lower >= upper - allowed
+
+    def _is_round(self, point: Point) -> bool:
+        """Whether the regulariser is ℓ2, with no kink near and only intercepts beside it."""
+        linear = self._objective.linear
+        is_plain = linear.regulariser.norm == 2 and not linear.regulariser.fixed
+        is_smooth = point.reach > 0 and not self._objective.smoothing
+        return is_plain and is_smooth and linear.is_free.sum() == len(linear.intercepts[0])
+
+    def _tilted(self, point: Point, room: float) -> Array:
+        """The slopes after a Newton step in the intercepts and the length of the other decisions.
+
+        It needs no pass over the samples, and leaves the dual constraint this much relative room.
+        """
+        linear, terms = self._objective.linear, point.terms
+        by_reach = terms.slopes / np.sqrt(terms.rate) if linear.p == 2 else terms.couplings
+        radial = (point.margins - linear.fixed_margins) / point.reach + (1 - room) * by_reach
+        table = np.vstack([linear.intercepts[1].T.repeat(linear.counts, axis=1), radial])
+        table /= np.abs(table).max(axis=1, keepdims=True)
+        weighted, curved = table * self._objective.weights, table * terms.curvatures
+        if not np.isfinite(hessian := weighted @ curved.T).all():
+            return terms.slopes
+        return terms.slopes - np.linalg.lstsq(hessian, weighted @ terms.slopes)[0] @ curved
 
     def _next_round(self, point: Point, promised: float) -> Point | None:
         """The same point with new multipliers or smoothing, if it is time for them."""
@@ -109,10 +142,11 @@ class Descent:
             if not promised <= _ROUND * gain or not gain:
                 return None
             least = _LEAST_SMOOTHING[self._is_newton] * objective.curve.concave_until
-            mu = max(mu * _SHARPENING[self._is_newton], least)
+            is_quick = self._round_steps <= _QUICK_ROUND[self._is_newton]
+            mu = max(mu * _SHARPENING, least) if is_quick else mu
         elif mu == objective.smoothing:
             return None
-        objective.smoothing, objective.multipliers = mu, slopes
+        objective.smoothing, objective.multipliers, self._round_steps = mu, slopes, 0
         if (renewed := objective.at(point.x, point.margins)) is None:
             objective.smoothing, objective.multipliers = before
         return renewed

@@ -19,6 +19,7 @@ from wdro_cvx.proof.decision import assuming
 
 _FEW_COLUMNS = 60  # up to here, least squares is quicker from the samples' two moments
 _MANY_ROWS = 20_000
+_CANCELLED = 1e-2  # of tol: enough for an objective in which a constant cancels most of the risk
 _RESUMED_SMOOTHING = 1e-2  # at least, of the κ at which kinks appear: the kinks have moved
 
 
@@ -33,7 +34,7 @@ class FirstOrder(Method):
         is_plain = {*map(id, inputs)} == {*map(id, form.variables)}
         if form.constraints or not is_plain or any(map(_has_attributes, form.variables)):
             return "the decisions are constrained, or enter the loss through other functions"
-        linear = as_linear_model(epigraph.recognized.model)
+        linear = epigraph.memory[LinearModel] = as_linear_model(epigraph.recognized.model)
         return f"{epigraph.name} is no linear model: {linear}" if isinstance(linear, str) else None
 
     def advantage(self, form: EpigraphForm, settings: Settings) -> str | None:
@@ -63,16 +64,20 @@ class FirstOrder(Method):
         point = _resumed(objective, warm, radii) if warm else None
         unit = warm.end.unit if warm else 0.0
         if point is None:
-            point = _at(objective, origin, 0.0)
+            slopes = linear.curve.envelope(linear.fixed_margins, 0.0)[1]
+            point = _at(objective, origin, float(np.sqrt(objective.weights @ slopes**2)))
             assert point is not None
             unit = point.value
-        outcome = Descent(objective, settings, unit).run(point)
+        for tol in (settings.tol, _CANCELLED * settings.tol):
+            outcome = Descent(objective, settings, tol, unit).run(point)
+            result, point = _certified(form, linear, outcome, unit, settings), outcome.point
+            if not outcome.is_closed or result.is_refuted or result.gap_is_within(settings.tol):
+                break
         if outcome.is_closed:
-            point = outcome.point
             ends = [point.x[:TOP], point.terms.slopes, np.array([point.rate])]
             end = Start(ends, unit, objective.smoothing)
             settings.memory.start = warm.then(radii, end) if warm else WarmStart(widths, radii, end)
-        return _certified(form, linear, outcome, unit, settings)
+        return result
 
 
 def _has_attributes(variable: cp.Variable) -> bool:
@@ -80,8 +85,8 @@ def _has_attributes(variable: cp.Variable) -> bool:
 
 
 def _linear(epigraph: Epigraph) -> LinearModel:
-    linear = as_linear_model(epigraph.recognized.model)
-    assert isinstance(linear, LinearModel)
+    """As ``obstacle`` found it."""
+    linear: LinearModel = epigraph.memory[LinearModel]
     return linear
 
 

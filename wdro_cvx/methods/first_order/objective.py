@@ -82,7 +82,7 @@ class Objective:
             kappa > curve.concave_until or net >= curve.concave_until
         ):
             return False
-        return (kappa > 0 or not reach) and (net >= 0 or curve != Logistic())
+        return kappa > 0 or not reach
 
     def _value(self, terms: Terms, reach: float, kappa: float) -> tuple[float, float]:
         """And its rate in r."""
@@ -161,4 +161,9 @@ class Objective:
             is_kinked = point.x[KAPPA] >= limit * (_FAR_FROM_KINK if self.smoothing else _NEAR_KINK)
         else:
             is_kinked = self.linear.p == np.inf and self._is_two_sided
-        return (self.smoothing or _FIRST_SMOOTHING * limit) if is_kinked else 0.0
+        if not is_kinked or self.smoothing:
+            return self.smoothing * is_kinked
+        if self.curve != Logistic():
+            return _FIRST_SMOOTHING * limit
+        # On separable samples this curve is nearly flat, and a kink must not dwarf it.
+        return _FIRST_SMOOTHING * max(limit, 1 / (self.weights @ point.terms.curvatures))
