@@ -42,8 +42,9 @@ def test_cuts_agree_with_quadratic_programs(seed):
 def test_order_two_logistic_reference(radius, expected):
     features, labels = load_breast_cancer(return_X_y=True)
     problem = models.classifier(standardised(features), 2.0 * labels - 1, radius, 2).problem
-    assert problem.solve() == pytest.approx(expected, abs=1e-6)
-    assert (problem.method, problem.bounds.proven) == ("cutting_plane", True)
+    for method in ("auto", "cutting_plane"):
+        assert problem.solve(method=method) == pytest.approx(expected, abs=1e-6)
+        assert problem.bounds.proven
     assert wd.certify(problem.objective.expr).lower == pytest.approx(expected, abs=1e-6)
 
 

@@ -111,10 +111,11 @@ class Memory:
 
     def compiled(self, form: EpigraphForm) -> Compiled:
         """The problem less its risks. It watches each risk's variable, then its decisions."""
-        parts = [form.objective, *form.constraints]
-        for epigraph in form.epigraphs:
-            parts += [epigraph.variable, *epigraph.recognized.model.decisions.inputs]
-        if self._compiled and [*map(id, parts)] == [*map(id, self._parts)]:
+        inputs = [v for each in form.epigraphs for v in each.recognized.model.decisions.inputs]
+        parts = [form.objective, *form.constraints, *(e.variable for e in form.epigraphs), *inputs]
+        # A stand-in for an input that breaks cvxpy's rules holds its parameters' values.
+        is_same = [*map(id, parts)] == [*map(id, self._parts)] and all(v.is_dcp() for v in inputs)
+        if self._compiled and is_same:
             if self._compiled.has_parameters:
                 self._compiled.refresh()
             return self._compiled
