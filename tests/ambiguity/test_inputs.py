@@ -137,7 +137,7 @@ def test_labelled_arguments_are_aligned_by_name():
         ({"samples": FRAME.reset_index(names="day")}, "column 'day' holds dates"),
         ({"samples": FRAME.assign(name="x")}, "column 'name' holds"),
         ({"samples": "returns.csv"}, "samples holds text"),
-        ({"samples": sp.csr_array((10**5, 10**5))}, "limit"),
+        ({"scale": sp.csr_array((10**5, 10**5))}, "limit"),
         ({"radius": -1}, "radius"),
         ({"radius": np.nan}, "radius"),
         ({"radius": "0.1"}, "radius"),

@@ -13,6 +13,7 @@ import numpy as np
 from wdro_cvx._backend.numerics import Array
 from wdro_cvx.ambiguity.draws import Draw
 from wdro_cvx.ambiguity.inputs import order_by_name, read_array, read_number, row_names
+from wdro_cvx.ambiguity.rows import SparseRows
 from wdro_cvx.ambiguity.samples import Samples, read_samples
 from wdro_cvx.ambiguity.supports import Support, check_inside, read_region
 from wdro_cvx.ambiguity.transport import DUAL_NORM, Transport
@@ -28,7 +29,8 @@ class WassersteinBall:
     E[cost_scale·‖u‖ᵖ + flip_cost·1{label flipped}] ≤ radiusᵖ. For p = inf the limit holds
     sample by sample: ‖u‖ + flip_cost·1{label flipped} ≤ radius.
 
-    :param samples: An (n, d) array or data frame. Shape (n,) makes ``xi`` a scalar, and shape
+    :param samples: An (n, d) array, data frame or sparse matrix.
+        Shape (n,) makes ``xi`` a scalar, and shape
         (n, T, d) a matrix, whose norm is that of its entries as one vector. Copied.
     :param radius: At least 0; 0 is empirical risk minimisation. Can be set between solves.
     :param p: The order of the distance, from 1 to inf.
@@ -137,8 +139,12 @@ class WassersteinBall:
 
     @property
     def samples(self) -> Array:
-        """The samples, read-only."""
-        return self._samples.points.reshape(-1, *self._samples.shape)
+        """The samples, read-only. Sparse ones are made dense at each reading."""
+        points = self._samples.points
+        dense = points.toarray() if isinstance(points, SparseRows) else points
+        dense = dense.reshape(-1, *self._samples.shape)
+        dense.flags.writeable = False
+        return dense
 
     @property
     def weights(self) -> Array:

@@ -9,11 +9,10 @@ import numpy as np
 import scipy.sparse as sp
 
 from wdro_cvx._backend.numerics import Array
+from wdro_cvx.ambiguity.rows import MAX_DENSE_ENTRIES, as_rows
 from wdro_cvx.errors import InvalidInputError
 
 Names = tuple[Hashable, ...] | None
-
-MAX_DENSE_ENTRIES = 500_000_000  # 4 GB of floats
 
 
 def column_names(value: Any) -> Names:
@@ -48,17 +47,34 @@ def read_array(value: Any, name: str, *, infinite: bool = False) -> Array:
         suspect = not np.isfinite(array.sum())
     if suspect and (bad := np.isnan(array) if infinite else ~np.isfinite(array)).any():
         place = tuple(np.argwhere(bad)[0])
-        fault = "NaN or a missing value" if np.isnan(array[place]) else "an infinite value (inf)"
-        raise InvalidInputError(f"{name} has {fault}{locate(place, columns)}.")
+        raise _not_finite(name, array[place], place, columns)
     array.flags.writeable = False
     return array
+
+
+def read_rows(value: Any, name: str) -> Any:
+    """As ``read_array``, but a sparse matrix stays sparse unless it is small."""
+    if not sp.issparse(value) or value.ndim != 2 or value.dtype.kind not in "fiub":
+        return read_array(value, name)
+    matrix = sp.csr_array(value, dtype=float, copy=True)
+    matrix.sum_duplicates()
+    for entry in np.flatnonzero(~np.isfinite(matrix.data)):
+        place = np.searchsorted(matrix.indptr, entry, side="right") - 1, matrix.indices[entry]
+        raise _not_finite(name, matrix.data[entry], place, None)
+    rows = as_rows(matrix)
+    return read_array(rows, name) if isinstance(rows, np.ndarray) else rows
+
+
+def _not_finite(name: str, entry: float, place: Any, columns: Names) -> InvalidInputError:
+    fault = "NaN or a missing value" if np.isnan(entry) else "an infinite value (inf)"
+    return InvalidInputError(f"{name} has {fault}{locate(place, columns)}.")
 
 
 def _floats(value: Any, name: str) -> Array:
     if sp.issparse(value):
         if np.prod(value.shape, dtype=float) > MAX_DENSE_ENTRIES:
             raise InvalidInputError(
-                f"{name} is sparse with shape {value.shape}. The worst case is dense, and the "
+                f"{name} is sparse with shape {value.shape}. It is used dense, and the "
                 f"limit is {MAX_DENSE_ENTRIES:,} entries: select fewer columns or rows."
             )
         value = value.toarray()

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from wdro_cvx._backend.numerics import Array
-from wdro_cvx.ambiguity.inputs import Names, column_names, order_by_name, read_array, row_names
+from wdro_cvx.ambiguity.inputs import Names, column_names, order_by_name, read_array, read_rows, row_names
 from wdro_cvx.errors import InvalidInputError
 
 
@@ -16,7 +16,7 @@ from wdro_cvx.errors import InvalidInputError
 class Samples:
     """Checked data. It never changes, so whatever is derived from it can be kept by identity."""
 
-    points: Array  # one flattened draw in each row, in C order
+    points: Array  # one flattened draw in each row, in C order; see ``rows`` for sparse ones
     weights: Array  # sums to 1
     labels: Array | None  # (n,) or (n, k)
     shape: tuple[int, ...]  # of one draw: (), (d,) or (T, d)
@@ -61,15 +61,16 @@ class Samples:
                     f"{y_name} has shape {labels.shape}, but the ball's y has shape {known.shape}."
                 )
             labels = labels[..., order_by_name(self.label_columns, other.label_columns, y_name)]
-        points = np.ascontiguousarray(points)
-        points.flags.writeable = False
+        if isinstance(points, np.ndarray):
+            points = np.ascontiguousarray(points)
+            points.flags.writeable = False
         return replace(other, points=points, weights=self.weights, labels=labels, index=self.index)
 
 
 def read_samples(
     samples: Any, weights: Any, y: Any, *, name: str = "samples", y_name: str = "y"
 ) -> Samples:
-    points = read_array(samples, name)
+    points = read_rows(samples, name)
     if points.ndim not in {1, 2, 3}:
         raise InvalidInputError(
             f"{name} must have shape (n,), (n, d) or (n, T, d), not {points.shape}."
@@ -79,7 +80,7 @@ def read_samples(
     count = len(points)
     labels = None if y is None else _per_sample(y, y_name, count)
     return Samples(
-        points.reshape(count, -1),
+        points if points.ndim == 2 else points.reshape(count, -1),
         _normalised(read_weights(weights, count)),
         labels,
         points.shape[1:],

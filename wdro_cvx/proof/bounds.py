@@ -11,6 +11,7 @@ import numpy as np
 
 from wdro_cvx._backend.numerics import Array
 from wdro_cvx.losses.evaluators import Evaluator
+from wdro_cvx.proof.sparse_losses import losses_on
 
 State = TypeVar("State")
 Memory = dict[type, Any]  # one instance of each class; read it with ``SearchOptions.recall``
@@ -66,7 +67,7 @@ class Distribution:
 
     def losses(self, v: Array) -> Array:
         parts = self.point_masses
-        return np.concatenate([part.evaluator.at(v).values(part.data()) for part in parts])
+        return np.concatenate([losses_on(part.evaluator, v, part.data()) for part in parts])
 
 
 @dataclass(frozen=True, eq=False)

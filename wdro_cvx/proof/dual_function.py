@@ -23,6 +23,7 @@ from wdro_cvx._backend.numerics import Array
 from wdro_cvx.ambiguity.transport import Transport
 from wdro_cvx.proof.model import Case, Group, Model
 from wdro_cvx.proof.oracle import InnerMaxima, MakeOracle, Oracle
+from wdro_cvx.proof.sparse_losses import losses_on
 
 NOISE = 1e-13  # a few hundred roundings
 
@@ -102,7 +103,7 @@ class DualFunction:
         """The plan that moves nothing. It is within any budget, and bounds nothing above."""
 
         def stay(option: Option, factor: float) -> InnerMaxima:
-            loss = option.group.cases[0].evaluator.at(self.v).values(option.group.data)
+            loss = losses_on(option.group.cases[0].evaluator, self.v, option.group.data)
             return InnerMaxima.staying(loss, option.transport.rank)  # so no flip pays either
 
         return replace(self._plan(multiplier, stay), upper=np.inf)

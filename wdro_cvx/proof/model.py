@@ -12,6 +12,7 @@ from wdro_cvx._backend.numerics import Array, moments
 from wdro_cvx.ambiguity.transport import Transport
 from wdro_cvx.losses.decisions import Decisions
 from wdro_cvx.losses.evaluators import Evaluator
+from wdro_cvx.proof.sparse_losses import losses_on
 from wdro_cvx.risks.measure import RiskMeasure
 
 _LEAST_ROWS = 20  # of each group in a subsample, so that a rare label is still seen
@@ -108,12 +109,12 @@ class Model:
 
     def losses(self, v: Array) -> Array:
         """The loss on each sample, group after group."""
-        return np.concatenate([g.cases[0].evaluator.at(v).values(g.data) for g in self.groups])
+        return np.concatenate([losses_on(g.cases[0].evaluator, v, g.data) for g in self.groups])
 
     def typical_loss(self, v: Array) -> float:
         """The median size of the loss on a few samples."""
         few = ((g.cases[0], g.data[:: len(g.data) // _PROBED_ROWS + 1]) for g in self.groups)
-        sizes = np.abs(np.concatenate([case.evaluator.at(v).values(data) for case, data in few]))
+        sizes = np.abs(np.concatenate([losses_on(case.evaluator, v, data) for case, data in few]))
         return float(np.nan_to_num(np.median(sizes), posinf=0))
 
     def probe(self, v: Array) -> Array:

@@ -26,6 +26,8 @@ class InnerMaxima:
     cost: Array  # c(ξ, ζ)
     shifts: Callable[[Array], Array]  # of the given rows; built only when they are wanted
     proven: bool = True
+    #: Signed lengths and one direction, if their products are the shifts. Sparse rows stay so.
+    along: tuple[Array, Array] | None = None
 
     @staticmethod
     def staying(loss: Array, rank: int) -> InnerMaxima:

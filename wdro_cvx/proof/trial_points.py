@@ -18,6 +18,7 @@ from wdro_cvx.proof.bounds import RiskBounds
 from wdro_cvx.proof.dual_function import NOISE, DualFunction, Flow, Option, TransportPlan
 
 _ROWS = 12  # of each group: so few that the check costs numpy's overhead and no more
+_ENTRIES = 2**14  # in those rows, so that wide samples get fewer
 _FAR = 1e4  # times the radius and the samples' own size: there the loss grows at its growth rate
 _ROUNDING = 1e-8  # of the terms compared; a support may be overstepped by a hundredth of that
 _PERTURBATION, _PERTURBATIONS = 1e-10, 16  # well above rounding; a few could cancel by chance
@@ -41,7 +42,8 @@ def _refutation(
     """The flows are those of one option, one for each branch."""
     option = flows[0].option
     transport, moves, count = option.transport, flows[-1].moves, len(option.group.data)
-    rows = np.array([*range(0, count, -(-count // _ROWS)), moves.bound.argmax()])
+    wanted = min(_ROWS, _ENTRIES // transport.size)
+    rows = np.append(np.arange(wanted) * count // max(wanted, 1), moves.bound.argmax())
     data, loss = option.group.data[rows], option.case.evaluator.at(dual.v)
     multipliers = np.array([plan.multiplier / flow.factor for flow in flows])
 

@@ -14,8 +14,10 @@ from functools import reduce
 import numpy as np
 
 from wdro_cvx._backend.numerics import Array, blocks, decreasing_root
+from wdro_cvx.ambiguity.rows import as_rows, is_sparse
 from wdro_cvx.proof.bounds import Distribution, PointMasses
 from wdro_cvx.proof.dual_function import DualFunction, Flow, Option, TransportPlan
+from wdro_cvx.proof.sparse_losses import losses_on
 
 _ROUNDING = 1e-9  # a rate or a gain this near its limit, relatively, has reached it
 _MERGING_SHARE = 1e-3  # of the slack, which merging a row's two points may lose
@@ -37,9 +39,14 @@ class _MovedRows:
     @staticmethod
     def of(rows: Array, mass: Array, flows: list[tuple[Array, Flow]]) -> _MovedRows:
         option, factor = flows[0][1].option, flows[0][1].factor
-        moved = _MovedRows(option, factor, rows, mass, option.group.data[rows], flows)
+        data, transport = option.group.data, option.transport
+        if is_sparse(data) and (moves := _along_lines(rows, flows)):
+            steps = np.pad(transport.step(moves[1]), ((0, 0), (0, data.shape[1] - transport.size)))
+            data = as_rows(data.matrix[rows], moves[0], steps)
+            return _MovedRows(option, factor, rows, mass, data, flows)
+        moved = _MovedRows(option, factor, rows, mass, np.asarray(data[rows]), flows)
         for block in blocks(*moved.data.shape):
-            moved.data[block] = option.transport.moved(moved.data[block], moved.shifts(block))
+            moved.data[block] = transport.moved(moved.data[block], moved.shifts(block))
         return moved
 
     def shifts(self, places: Array | slice) -> Array:
@@ -63,6 +70,19 @@ class _FarMove:
     place: int
     mass: float
     point: Array
+
+
+def _along_lines(rows: Array, flows: list[tuple[Array, Flow]]) -> tuple[Array, Array] | None:
+    """Amounts and directions whose product is the rows' shifts, if every flow has such."""
+    amounts, directions = np.zeros((len(rows), 0)), np.zeros((0, flows[0][1].option.transport.rank))
+    for share, flow in flows:
+        if flow.option.transport.p < np.inf and not flow.moves.cost[rows].any():
+            continue
+        if flow.moves.along is None:
+            return None
+        amounts = np.column_stack([amounts, share * flow.moves.along[0][rows]])
+        directions = np.vstack([directions, flow.moves.along[1]])
+    return amounts, directions
 
 
 def distribution(
@@ -96,7 +116,7 @@ def _mix(flows: list[tuple[float, Flow]], v: Array, slack: float) -> list[_Moved
         split = np.ptp([flow.moves.shifts(rows) for _, flow in flows], axis=0).any(axis=1)
     else:
         promised = sum(share * flow.moves.loss[rows] for share, flow in weighted)
-        found = merged.option.case.evaluator.at(v).values(merged.data)
+        found = losses_on(merged.option.case.evaluator, v, merged.data)
         split = ~(merged.factor * (promised - found) <= slack)
     parts = [replace(merged, mass=merged.mass * ~split)]
     for mass, (_, flow) in zip(masses, flows, strict=True):
@@ -118,9 +138,8 @@ def _recede(
     best: _FarMove | None = None
     for part in parts:
         if part.factor * part.option.oracle.growth_rate >= dual.growth_rate * (1 - _ROUNDING):
-            for block in blocks(*part.data.shape):
+            for places in _candidates(part):
                 if best is None or best.shortfall > negligible:
-                    places = np.arange(block.start, block.stop)
                     best = _best_far_move(dual, part, places, 1.0, unspent, best)
     attained = best is not None and best.shortfall <= negligible
     if not attained:
@@ -136,6 +155,14 @@ def _recede(
     origin, case = option.group.rows[best.source.rows[[best.place]]], option.case
     far = PointMasses(case.evaluator, lambda: point, np.array([best.mass]), origin, case.flipped)
     return [far], attained and option.oracle.attains
+
+
+def _candidates(part: _MovedRows) -> list[Array]:
+    """Blocks of rows to try. Of sparse rows, only that of the largest loss."""
+    if is_sparse(part.option.group.data):
+        losses = np.where(part.mass > 0, part.flows[0][1].moves.loss[part.rows], -np.inf)
+        return [losses.argmax(keepdims=True)]
+    return [np.arange(block.start, block.stop) for block in blocks(*part.data.shape)]
 
 
 def _steepest_start(dual: DualFunction, parts: list[_MovedRows]) -> tuple[_MovedRows, int]:
