@@ -86,6 +86,8 @@ class SparseRows(NDArrayOperatorsMixin):
             return as_rows(matrix, amounts, self.steps)
         kept = np.arange(self.shape[1])[columns]
         part = SparseRows(matrix[:, np.ravel(kept)], amounts, self.steps[:, np.ravel(kept)])
+        if np.ndim(kept) and len(kept) > self.shape[1] / 2:  # as when labels are left out
+            return as_rows(part.matrix, part.amounts, part.steps)
         return np.asarray(part).reshape(len(part), *np.shape(kept))
 
     def __setitem__(self, key: Any, value: Any) -> None:
@@ -109,7 +111,9 @@ class SparseRows(NDArrayOperatorsMixin):
         if self._dense is None:
             self._dense = self.toarray()
             if self.size > _QUIET_ENTRIES:
-                message = f"This makes sparse samples dense, which takes {self.size / 125e3:,.0f} MB."
+                message = (
+                    f"This makes sparse samples dense, which takes {self.size / 125e3:,.0f} MB."
+                )
                 warnings.warn(message, sp.SparseEfficiencyWarning, stacklevel=2)
         return np.array(self._dense, dtype=dtype, copy=copy or None)
 
@@ -124,12 +128,16 @@ class SparseRows(NDArrayOperatorsMixin):
                 return self.matrix @ inputs[1] + self.amounts @ (self.steps @ inputs[1])
             if ufunc is np.matmul:
                 return inputs[0] @ self.matrix + inputs[0] @ self.amounts @ self.steps
-            if ufunc in {np.absolute, np.square} and not len(self.steps):
-                entries = ufunc(self.matrix.data), self.matrix.indices, self.matrix.indptr
+            is_entrywise = ufunc in {np.absolute, np.square, np.multiply} and not len(self.steps)
+            if is_entrywise and all(each is self for each in inputs):
+                values = ufunc(*[self.matrix.data] * len(inputs))
+                entries = values, self.matrix.indices, self.matrix.indptr
                 return SparseRows(sp.csr_array(entries, shape=self.shape))
         return getattr(ufunc, method)(*_densified(inputs), **_densified(options))
 
-    def __array_function__(self, function: Callable[..., Any], _: Any, given: Any, options: Any) -> Any:
+    def __array_function__(
+        self, function: Callable[..., Any], _: Any, given: Any, options: Any
+    ) -> Any:
         first, *others = given[0] if function is np.column_stack else [None]
         if is_sparse(first) and not len(first.steps):  # labels beside the samples
             beside = sp.csr_array(np.column_stack(others))

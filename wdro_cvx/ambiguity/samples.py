@@ -8,7 +8,14 @@ from typing import Any
 import numpy as np
 
 from wdro_cvx._backend.numerics import Array
-from wdro_cvx.ambiguity.inputs import Names, column_names, order_by_name, read_array, read_rows, row_names
+from wdro_cvx.ambiguity.inputs import (
+    Names,
+    column_names,
+    order_by_name,
+    read_array,
+    read_rows,
+    row_names,
+)
 from wdro_cvx.errors import InvalidInputError
 
 
