@@ -9,6 +9,7 @@ from __future__ import annotations
 
 import warnings
 from collections.abc import Callable
+from math import prod
 from typing import Any
 
 import numpy as np
@@ -50,7 +51,7 @@ class SparseRows(NDArrayOperatorsMixin):
 
     def __init__(self, matrix: Any, amounts: Array | None = None, steps: Array | None = None):
         self._dense: Array | None = None  # once built, it alone counts: a caller may write to it
-        self.matrix, self.shape = matrix, matrix.shape
+        self.matrix, self.shape, self._whole_shape = matrix, matrix.shape, matrix.shape
         self.amounts = np.zeros((len(self), 0)) if amounts is None else amounts
         self.steps = np.zeros((0, self.shape[1])) if steps is None else steps
 
@@ -62,7 +63,11 @@ class SparseRows(NDArrayOperatorsMixin):
         return len(self) * int(self.shape[1])
 
     def take(self, which: Any, axis: int = 0) -> Any:
-        return self[which] if axis == 0 else np.asarray(self).take(which, axis)
+        """As for one label's rows. The parts are dense together, so the limit is on the whole."""
+        part = self[which] if axis == 0 else np.asarray(self).take(which, axis)
+        if isinstance(part, SparseRows):
+            part._whole_shape = self._whole_shape
+        return part
 
     def __getitem__(self, key: Any) -> Any:
         which, columns = key if isinstance(key, tuple) else (key, slice(None))
@@ -95,12 +100,12 @@ class SparseRows(NDArrayOperatorsMixin):
 
     def toarray(self) -> Array:
         """A dense copy, for a caller who asked for one."""
-        if self.size > MAX_DENSE_ENTRIES:
+        if prod(self._whole_shape) > MAX_DENSE_ENTRIES:
             raise InvalidInputError(
-                f"This needs sparse samples of shape {self.shape} as a dense array, and the limit "
-                f"is {MAX_DENSE_ENTRIES:,} entries. They stay sparse for the expectation of a "
-                "logistic, Huber or squared loss of one affine form, with no support, flips or "
-                "constraints. Otherwise select fewer columns or rows."
+                f"This needs sparse samples of shape {self._whole_shape} as a dense array, and the "
+                f"limit is {MAX_DENSE_ENTRIES:,} entries. They stay sparse for the expectation "
+                "of a logistic, Huber or squared loss of one affine form, with no support, flips "
+                "or constraints. Otherwise select fewer columns or rows."
             )
         dense = self.matrix.toarray()
         for amounts, step in zip(self.amounts.T, self.steps, strict=True):

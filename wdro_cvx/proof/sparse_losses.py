@@ -17,7 +17,7 @@ _FEW_FORMS = 64  # past this, their values on all the rows could outweigh the ro
 
 
 def losses_on(evaluator: Evaluator, v: Array, data: Any) -> Array:
-    """The loss on each row. Sparse rows enter only through the linear forms that its graph takes."""
+    """The loss on each row. Sparse rows enter only through its graph's linear forms."""
     if is_sparse(data) and isinstance(evaluator, GraphLoss):
         forms, graph = _through_forms(evaluator.graph.freeze(v))
         if forms.height <= _FEW_FORMS:
