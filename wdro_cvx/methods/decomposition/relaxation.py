@@ -50,7 +50,8 @@ class Relaxation:
         self.head = Linear.total([self._variables.reformulation("").head, *means])
         self.outcomes, self.last_infeasible = 0, ""
         self._sides: dict[Case, Forms] = {}
-        self._seen: set[bytes] = set()
+        self._losses: dict[tuple[Case, float, bytes], int] = {}  # the place of each copy's value
+        self._seen: set[bytes] = set()  # samples with pieces that they have had a copy for
         has_copies = takes_copies(model, is_integer=is_integer)
         self._copies_left = has_copies * _COPIES_PER_SAMPLE * model.count
         for group, epigraph in self._epigraphs.items():
@@ -92,10 +93,16 @@ class Relaxation:
         if case not in self._sides:  # so that each copy has about as many nonzeros as W
             sides = stage.sides
             self._sides[case] = Forms(program.alias(sides.slopes), program.alias(sides.offsets))
-        y = copies(program, stage, by_row(self._sides[case], points, weight), len(points))
-        costs = (y * np.tile(stage.programs.costs, len(points))).sum_runs(stage.costs.count)
-        self._copies_left -= len(points)
-        return by_row(stage.base, points, weight) + costs
+        # Samples that repeat, or that move to one corner, share a copy.
+        keys = [(case, weight, point.tobytes()) for point in points + 0.0]
+        if new := {key: k for k, key in enumerate(keys) if key not in self._losses}:
+            points, losses = points[list(new.values())], program.new(len(new))
+            y = copies(program, stage, by_row(self._sides[case], points, weight), len(new))
+            costs = (y * np.tile(stage.programs.costs, len(new))).sum_runs(stage.costs.count)
+            program.nonpositive(by_row(stage.base, points, weight) + costs - losses)
+            self._losses.update(zip(new, losses.cols.tolist(), strict=True))
+            self._copies_left -= len(new)
+        return Linear.coordinates(np.array([self._losses[key] for key in keys]))
 
     def _cuts(self, case: Case, points: Array, duals: Array, weight: float = 1.0) -> Linear:
         """At most the loss at each point: base + πᵀr."""
@@ -105,15 +112,12 @@ class Relaxation:
 
     def exclude(self, failure: InfeasibleOutcome) -> bool:
         """Require a second stage at outcomes that had none. Returns whether any is new."""
-        self.last_infeasible, is_new = failure.place, False
+        self.last_infeasible, before = failure.place, len(self._losses)
         for rows, weight in (failure.points, 1.0), (failure.rays, 0.0):
-            keys = {row.tobytes() + bytes([int(weight)]): row for row in rows}
-            new = [key for key in keys if key not in self._seen][:_INFEASIBLE_COPIES]
-            if new:
-                self._seen.update(new)
-                self._copies(failure.case, np.array([keys[key] for key in new]), weight)
-                self.outcomes, is_new = self.outcomes + len(new), True
-        return is_new
+            if len(rows):
+                self._copies(failure.case, rows[:_INFEASIBLE_COPIES], weight)
+        self.outcomes += len(self._losses) - before
+        return len(self._losses) > before
 
     def add(self, bracket: Bracket, x: Array, slack: float) -> bool:
         """Add the worst case's outcomes that x misses by more than ``slack``, if there are any."""
