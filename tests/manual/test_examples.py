@@ -16,6 +16,7 @@ def is_proven(run):
 
 
 CHECKS = {
+    "appointments": lambda run: is_proven(run) and run["problem"].method == "decomposition",
     "backtest": lambda run: (
         run["tuned"].proven.all()
         and run["calibrated"].proven.all()
@@ -23,12 +24,14 @@ CHECKS = {
     ),
     "chance_constraint": lambda run: is_proven(run) and run["certificate"].upper <= 0.05,
     "entropic": lambda run: np.diff([risk.value for risk in run["risks"].values()]).max() < 0,
+    "facility_location": lambda run: is_proven(run) and run["counts"][0] < run["counts"][1],
     "index_tracking": is_proven,
     "label_noise": lambda run: run["comparison"].robust.test < run["comparison"].erm.test,
     "least_squares": lambda run: np.isclose(
         run["problem"].value, (run["error"] + run["penalty"]) ** 2
     ),
     "log_utility": lambda run: is_proven(run) and run["problem"].method == "cutting_plane",
+    "network": lambda run: is_proven(run) and run["certificate"].proven,
     "newsvendor": is_proven,
     "nonconvex_loss": is_proven,
     "outages": lambda run: is_proven(run) and set(np.unique(run["worst"].points)) == {0, 1},
