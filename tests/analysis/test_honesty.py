@@ -119,3 +119,15 @@ def _in_units(length, money):
 @pytest.mark.parametrize("units", [(1e-9, 1e9), (1e9, 1e-9)])
 def test_no_analysis_depends_on_the_units(units):
     assert _in_units(*units) == pytest.approx(_in_units(1, 1), rel=2e-3)
+
+
+def test_a_row_with_no_weight_changes_no_radius():
+    def radii(samples, weights):
+        ball = wd.WassersteinBall(samples, 0, p=1, weights=weights)
+        problem = wd.Problem(cp.Minimize(wd.expectation(cp.abs(ball.xi), ball)))
+        found = wd.calibrate_radius(problem, block="auto", cv=2)
+        return [found.radius, *wd.tune_radius(problem, cv=2).radii]
+
+    samples = np.random.default_rng(0).normal(size=30)
+    padded = radii(np.append(samples, 1e200), np.arange(31) < 30)
+    assert padded == pytest.approx(radii(samples, None))

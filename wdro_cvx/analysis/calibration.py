@@ -152,9 +152,9 @@ def _series(validation: Validation, radius: float) -> Array:
     fit, seen = validation.whole(radius)
     if fit.values is None:
         raise CalibrationError(f"At radius {radius:.4g}, the problem is {fit.status}.")
-    weights, columns = validation.subject.ball.weights, []
+    weights, columns = validation.samples.weights, []
     for claim, whole in zip(validation.claims, seen, strict=True):
         columns.append(claim.terms([whole], whole, weights))
         if not claim.risk.measure.is_linear:
             columns += [whole.losses, np.abs(whole.losses - np.median(whole.losses, axis=0))]
-    return np.hstack(columns)[weights > 0]
+    return np.hstack(columns)

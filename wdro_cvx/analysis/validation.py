@@ -46,7 +46,12 @@ class Validation:
 
     def __init__(self, subject: Subject, options: Mapping[str, Any] | None, pool: Workers) -> None:
         self.subject, self._options, self._pool = subject, options, pool
-        self._whole = _Fold(Replica.of(subject, options), subject.ball._samples)
+        samples = subject.ball._samples
+        # On a row with no weight, the loss may well be infinite.
+        self.samples = (
+            samples if samples.weights.all() else samples.take(np.flatnonzero(samples.weights))
+        )
+        self._whole = _Fold(Replica.of(subject, options), self.samples)
         self._on_whole: dict[float, tuple[Fit, list[Observed]]] = {}
         self._folds: list[_Fold] = []
         self.claims = claims_of(subject)
@@ -89,15 +94,15 @@ class Validation:
 
     def trial(self, radius: float, confidence: float) -> Trial:
         pending = self._folds if radius in self._on_whole else [self._whole, *self._folds]
-        results = [self._run(pending, radius)[-len(self._folds) :], [self.whole(radius)]]
-        for fit, _ in (each for part in results for each in part if each[0].values is None):
+        results = self._run(pending, radius)[-len(self._folds) :]
+        for fit in (fit for fit, _ in (self.whole(radius), *results) if fit.values is None):
             return Trial(radius, -np.inf, f"the problem is {fit.status}")
-        by_claim = list(zip(*(seen for _, seen in results[0]), strict=True))
+        by_claim = list(zip(*(seen for _, seen in results), strict=True))
         if not all(np.isfinite(each.losses).all() for seen in by_claim for each in seen):
             return Trial(radius, -np.inf, "the loss is infinite on a held-out sample")
 
         parts, ceilings, fitted = [], [], []
-        self.held_out[radius], own = [], self.subject.ball.weights
+        self.held_out[radius], own = [], self.samples.weights
         for claim, seen, whole in zip(self.claims, by_claim, self.whole(radius)[1], strict=True):
             terms = claim.terms(list(seen), whole, self._weights)
             ceilings.append(claim.ceilings(whole, confidence))
