@@ -6,7 +6,7 @@ import numpy as np
 import wdro_cvx as wd
 
 rng = np.random.default_rng(0)
-DEPOTS, CUSTOMERS, LOST_SALE = 5, 6, 40
+DEPOTS, CUSTOMERS, LOST_SALE = 4, 5, 40
 sites, homes = 10 * rng.random((DEPOTS, 2)), 10 * rng.random((CUSTOMERS, 2))
 distance = np.linalg.norm(sites[:, None] - homes, axis=2)
 outages = rng.random((10, DEPOTS)) < 0.04

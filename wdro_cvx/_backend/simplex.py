@@ -6,7 +6,7 @@ HiGHS proposes. Its solutions and rays are checked here, after scaling that remo
 from __future__ import annotations
 
 from functools import cached_property
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import highspy
 import numpy as np
@@ -25,7 +25,7 @@ _RESIDUAL = 1e-8  # what a check allows for that, relative to the terms
 _TAME = 100.0  # entries within this factor of 1 need no scaling
 _RIDGE = 1e-10  # settles the factors that the entries leave free
 _STATUS = highspy.HighsModelStatus
-_OPTIONS = {
+_OPTIONS: dict[str, Any] = {
     "output_flag": False,
     "presolve": "off",  # it would discard the basis, and gives no rays
     "primal_feasibility_tolerance": _ACCURACY,
@@ -68,7 +68,8 @@ class LinearPrograms:
         return labels[: len(self.equal)], labels[len(self.equal) :]
 
     @cached_property
-    def _highs(self) -> highspy.Highs:
+    def _highs(self) -> Any:
+        """Its annotations lack half of its methods."""
         highs, (height, width) = highspy.Highs(), self.scaled.shape
         for name, value in _OPTIONS.items():
             highs.setOptionValue(name, value)

@@ -5,15 +5,17 @@ from __future__ import annotations
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
+from itertools import chain, repeat
 from math import isclose, prod
 
 import numpy as np
 
 from wdro_cvx._backend.expressions import walk
 from wdro_cvx._backend.linear import Linear
+from wdro_cvx._backend.numerics import Array
 from wdro_cvx.losses.forms import Forms
 from wdro_cvx.losses.functions import SQRT, SQUARE, Curve, Function, Maximum, Product
-from wdro_cvx.losses.graph import Graph
+from wdro_cvx.losses.graph import Graph, Layer
 
 NONE = -1  # in place of a column of the data
 Monomial = tuple[int, int, int]  # an entry of v, then two columns, the larger first
@@ -114,7 +116,7 @@ def forms(affine: Sequence[Polynomial], columns: Sequence[int]) -> Forms:
 
 
 def linear(triplets: list[tuple[int, int, float]], height: int) -> Linear:
-    rows, cols, vals = np.reshape(triplets, (-1, 3)).T
+    rows, cols, vals = np.fromiter(chain.from_iterable(triplets), float).reshape(-1, 3).T
     return Linear(height, rows.astype(np.intp), cols.astype(np.intp), vals.astype(float))
 
 
@@ -124,21 +126,48 @@ def expand(graph: Graph) -> Polynomial:
 
 
 def expand_all(graph: Graph) -> list[Polynomial]:
-    state = {entry: Polynomial({(entry, NONE, NONE): 1.0}) for entry in range(graph.decisions)}
-    state |= {graph.decisions + j: Polynomial({(0, j, NONE): 1.0}) for j in range(graph.columns)}
+    # Most entries of the state are one monomial. A Polynomial for each is slow on wide data.
+    monomials: dict[int, Monomial] = {k: (k, NONE, NONE) for k in range(graph.decisions)}
+    monomials |= {graph.decisions + j: (0, j, NONE) for j in range(graph.columns)}
+    factors, others = np.ones(graph.width), dict[int, Polynomial]()
 
     def rows(linear: Linear) -> list[Polynomial]:
-        parts: list[list[tuple[float, Polynomial]]] = [[] for _ in range(linear.height)]
-        triplets = linear.rows.tolist(), linear.cols.tolist(), linear.vals.tolist()
-        for row, column, size in zip(*triplets, strict=True):
-            parts[row].append((size, state[column]))
-        return [combine(each) for each in parts]
+        terms: list[dict[Monomial, float]] = [{} for _ in range(linear.height)]
+        parts: dict[int, list[tuple[float, Polynomial]]] = defaultdict(list)
+        triplets = linear.rows, linear.cols, linear.vals * factors[linear.cols]
+        for row, column, size in zip(*(each.tolist() for each in triplets), strict=True):
+            if (key := monomials.get(column)) is None:
+                parts[row].append((size, others[column]))
+            elif total := terms[row].pop(key, 0.0) + size:
+                terms[row][key] = total
+        plain = enumerate(map(Polynomial, terms))
+        return [combine([(1, each), *parts[k]]) if k in parts else each for k, each in plain]
 
     for layer in graph.layers:
+        if (found := _decisions_times_data(layer, graph)) is not None:
+            entries, columns, factors[layer.outputs] = found
+            keys = zip(entries.tolist(), columns.tolist(), repeat(NONE))
+            monomials.update(zip(layer.outputs.tolist(), keys, strict=True))
+            continue
         inputs, arity = rows(layer.inputs), layer.function.arity
         for k, column in enumerate(layer.outputs.tolist()):
-            state[column] = _apply(layer.function, tuple(inputs[k * arity : (k + 1) * arity]))
+            others[column] = _apply(layer.function, tuple(inputs[k * arity : (k + 1) * arity]))
     return rows(graph.output)
+
+
+def _decisions_times_data(layer: Layer, graph: Graph) -> tuple[Array, Array, Array] | None:
+    """If each output is a factor times an entry of v times a column, as in ξ @ w: those three."""
+    inputs = layer.inputs
+    if not isinstance(layer.function, Product) or inputs.rows.size != inputs.height:
+        return None
+    order = inputs.rows.argsort()
+    entries, columns = np.sort(inputs.cols[order].reshape(-1, 2)).T - [[0], [graph.decisions]]
+    is_single = (inputs.rows[order] == np.arange(inputs.height)).all()
+    if not (is_single and entries.max() < graph.decisions):
+        return None
+    if columns.min() < 0 or columns.max() >= graph.columns:
+        return None
+    return entries, columns, inputs.vals[order].reshape(-1, 2).prod(axis=1)
 
 
 def _apply(function: Function, inputs: tuple[Polynomial, ...]) -> Polynomial:

@@ -27,6 +27,7 @@ from wdro_cvx.proof.search import search
 from wdro_cvx.proof.trial_points import checked
 
 _MAX_SEARCHES = 200  # each but the last finds a piece; a few are usual
+_LONG_SEARCHES = 3  # of those that may use all their boxes and still prove nothing
 #: Boxes for each sample. A short look finds most missed pieces, before a long one is spent in vain.
 _LOOK, _INEXACT, _SEPARABLE = 8, 30, 1000
 _RULE_ACCURACY = 1e-11  # a rule is of no use unless it passes the check of its constraints
@@ -71,7 +72,7 @@ def two_stage_worst_case(model: Model, v: Array, options: SearchOptions) -> Risk
     if not options.prove:
         return bracket.bounds(options)
     for boxes in _LOOK, _boxes(model.transport):
-        for _ in range(_MAX_SEARCHES):
+        for _ in range(_LONG_SEARCHES if _LOOK < boxes < np.inf else _MAX_SEARCHES):
             proof = _bound(bracket, bracket.best.multiplier, boxes, effort)
             gain = proof.dual(bracket.budget) - bracket.best.dual(bracket.budget)
             if gain <= effort.slack or options.is_late:

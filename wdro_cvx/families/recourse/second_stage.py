@@ -35,7 +35,7 @@ class SecondStage:
     def _solve(self, x: Array) -> Solutions:
         height = len(self.programs.equal)
         rows = np.moveaxis(x, 1, 2).reshape(-1, self.arity)
-        is_finite = np.isfinite(rows).all(axis=1)
+        is_finite = np.asarray(np.isfinite(rows).all(axis=1))
         plus, minus, costs = np.split(
             np.where(is_finite[:, None], rows, 0), [height, 2 * height], 1
         )
