@@ -7,7 +7,7 @@ as a shift u, with ζ = ξ + scale·u and c = ‖u‖ᵖ. For p = inf, c is 0 an
 from __future__ import annotations
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Protocol
 
 import numpy as np
@@ -27,7 +27,7 @@ class InnerMaxima:
     shifts: Callable[[Array], Array]  # of the given rows; built only when they are wanted
     proven: bool = True
     #: Signed lengths and one direction, if their products are the shifts. Sparse rows stay so.
-    along: tuple[Array, Array] | None = None
+    along: tuple[Array, Array] | None = field(default=None, kw_only=True)
 
     @staticmethod
     def staying(loss: Array, rank: int) -> InnerMaxima:
