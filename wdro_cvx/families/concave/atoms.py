@@ -11,6 +11,7 @@ from scipy.special import logit
 from wdro_cvx._backend.numerics import Array, product, ratio
 from wdro_cvx.losses.conic import Norm
 from wdro_cvx.losses.functions import Curve, Function, LogSumExp, Maximum, PowerMean, needs_nonneg
+from wdro_cvx.losses.graph import Graph
 
 CONCAVE, CONVEX = 1, -1  # the sign of the weight that makes a function concave
 _LEAST = 1e-30  # of the largest slope: it stands for 0, where no tangent is flat
@@ -48,6 +49,10 @@ _SHAPES = {
     **dict.fromkeys(["exp", "logistic"], Shape(CONVEX, 1, is_nonneg=True)),
     **dict.fromkeys(["power", "huber"], Shape(CONVEX, 0, True, True)),
 }
+
+
+def has_kinks(graph: Graph) -> bool:
+    return any(isinstance(layer.function, Maximum | Norm) for layer in graph.layers)
 
 
 def curvature_of(atom: Atom) -> int:

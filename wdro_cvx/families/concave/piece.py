@@ -14,14 +14,12 @@ import numpy as np
 
 from wdro_cvx._backend.numerics import Array, blocks, product, ratio
 from wdro_cvx.ambiguity.transport import Transport
-from wdro_cvx.families.concave.atoms import CONVEX, curvature_of, shape_of, tangent
+from wdro_cvx.families.concave.atoms import CONVEX, curvature_of, has_kinks, shape_of, tangent
 from wdro_cvx.families.concave.hypograph import Hypograph, hypograph
 from wdro_cvx.families.concave.proposals import Proposal, propose
 from wdro_cvx.families.general.ascent import Candidates, local_ascent
 from wdro_cvx.families.general.inner_problem import InnerProblem
-from wdro_cvx.losses.conic import Norm
 from wdro_cvx.losses.evaluators import FixedGraphLoss
-from wdro_cvx.losses.functions import Maximum
 from wdro_cvx.losses.graph import Graph
 from wdro_cvx.proof.affine_in_box import affine_gains
 from wdro_cvx.proof.bounds import SearchOptions
@@ -44,8 +42,7 @@ class PieceOracle:
         loss = FixedGraphLoss(graph, transport.size, _ONE)
         self._graph, self.inner = graph, InnerProblem(data, transport, loss, options.deadline)
         self._shifts = np.zeros((len(data), transport.rank))  # where the last ascents ended
-        has_kinks = any(isinstance(layer.function, Maximum | Norm) for layer in graph.layers)
-        self._can_ascend = not (has_kinks or transport.coupled)
+        self._can_ascend = not (has_kinks(graph) or transport.coupled)
 
     @cached_property
     def _hypograph(self) -> Hypograph:

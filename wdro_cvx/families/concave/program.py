@@ -19,12 +19,23 @@ from wdro_cvx._backend.linear import Linear
 from wdro_cvx._backend.numerics import Array
 from wdro_cvx._backend.program import Program, check_size
 from wdro_cvx.ambiguity.transport import Transport
+from wdro_cvx.families.concave.atoms import has_kinks
 from wdro_cvx.families.concave.hypograph import Hypograph, block_diagonal, hypograph
 from wdro_cvx.families.concave.structure import Piece
 from wdro_cvx.proof.dual_cones import from_primal
 from wdro_cvx.proof.model import Model
 from wdro_cvx.reformulation.conjugate import cost_conjugate, in_shift
 from wdro_cvx.reformulation.dual import DualVariables, Reformulation
+
+_MANY_CONES = 10_000  # from here on, a round of ascents costs under a hundredth of the program
+
+
+def is_large_and_smooth(model: Model) -> bool:
+    """An ascent then finds each worst case, with no solver."""
+    graphs = [piece.graph for piece in model.groups[0].cases[0].structure.pieces]
+    cones = model.count * sum(len(layer.outputs) for each in graphs for layer in each.layers)
+    is_smooth = not (model.transport.coupled or any(map(has_kinks, graphs)))
+    return is_smooth and model.transport.radius > 0 and cones > _MANY_CONES
 
 
 def reformulate_concave(program: Program, model: Model, reach: float) -> Reformulation:
