@@ -63,14 +63,14 @@ class Logistic:
         # elementwise root finder takes thirty times as long.
         centre = m + kappa
         distance = np.abs(centre)
-        x = distance + kappa
+        x = np.maximum(distance + kappa, 0)  # for κ < 0 it is concave, and they rise from below
         for _ in range(_NEWTON_STEPS):
             tanh = np.tanh(x / 2)
             step = (x - distance - kappa * tanh) / np.maximum(
                 1 - kappa / 2 * (1 - tanh * tanh), _FLAT
             )
             x -= step
-            if step.max(initial=0) < _NEWTON_TOLERANCE:
+            if np.abs(step).max(initial=0) < _NEWTON_TOLERANCE:
                 break
         decay = np.exp(-x)
         above = centre > 0
