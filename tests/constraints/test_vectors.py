@@ -103,9 +103,10 @@ def test_a_joint_limit_with_no_closed_form_takes_its_pieces_as_needed(monkeypatc
     [
         ({"support": wd.Box(-3, 3), "p": 1, "norm": 1}, cp.abs),
         ({}, cp.abs),
+        ({}, cp.pos),
         ({}, lambda f: cp.square(f) / 8),
     ],
-    ids=["support", "order", "quadratic"],
+    ids=["support", "absolute", "order", "quadratic"],
 )
 def test_other_losses_are_the_sum_of_their_scalar_problems(options, curve):
     net = Network(9, n=8)

@@ -111,10 +111,22 @@ class Batch:
 
     @property
     def is_closed_form(self) -> Array:
-        """For each entry, whether its value in ``risk_bounds`` is exact."""
-        transport = self.transport
-        is_tight = (self.pieces.counts == 1) | (transport.p == 1 or is_local(transport))
-        return is_tight & (transport.region is None)
+        """For each entry, whether its value in ``risk_bounds`` is exact.
+
+        For 1 < p < inf every sample must gain at the same rate, as under an absolute value.
+        """
+        transport, pieces = self.transport, self.pieces
+        if transport.region is not None or transport.p == 1 or is_local(transport):
+            return np.full(self.size, transport.region is None)
+        slopes, width = pieces.forms.slopes, pieces.forms.width
+        firsts = pieces.take(pieces.starts[pieces.owners]).slopes
+        differs = [
+            np.bincount(
+                (slopes + firsts * sign).compact().rows // width, minlength=len(pieces.owners)
+            )
+            for sign in (1.0, -1.0)
+        ]
+        return pieces.largest(np.minimum(*differs)) == 0
 
     def risk_bounds(self, v: Array, measure: RiskMeasure) -> RiskValues:
         """At least each entry's worst case: its empirical risk plus a Lipschitz regulariser."""
