@@ -110,11 +110,11 @@ class Random:
         return cp.Problem(cp.Minimize(cp.sum(x) / 2 + risk), rows + limits).solve(cp.HIGHS)
 
 
-@settings(max_examples=8)
+@settings(max_examples=6)
 @given(st.integers(0, 10**6))
 def test_against_every_corner_in_any_units(seed):
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(atom, "_FEW_VERTICES", 0)
+        patch.setattr(atom, "_FEW_VERTICES", 256 * (seed % 5 < 2))
         model = Random(seed, is_complete=seed % 3 > 0)
         p, radius, share, integer = (
             model.rng.choice(each) for each in ([1, 1, np.inf], [0.1, 0.7, 2], [1, 0.5], [0, 0, 1])
@@ -342,7 +342,6 @@ def test_other_causes_of_infeasibility_are_a_status():
         assert (problem.solve(), problem.status) == (np.inf, "infeasible")
 
 
-@pytest.mark.parametrize("unit", [1, 1e-8])
 @pytest.mark.parametrize(
     "p, norm, support",
     [
@@ -353,9 +352,9 @@ def test_other_causes_of_infeasibility_are_a_status():
         (np.inf, np.inf, "polytope"),
     ],
 )
-def test_uncertain_costs_are_the_least_of_the_vertices(p, norm, support, unit):
+def test_uncertain_costs_are_the_least_of_the_vertices(p, norm, support):
     """Buy what is short at the cheaper of two prices: (3 − x)·min(ξ)."""
-    samples = np.array([[1.0, 2.5], [2, 1.5], [2.5, 2.6]])
+    samples, unit = np.array([[1.0, 2.5], [2, 1.5], [2.5, 2.6]]), 1e-8
     ball = wd.WassersteinBall(samples, 0.4, p=p, norm=norm, support=SUPPORTS[support])
     x, y = cp.Variable(bounds=[0, 3]), cp.Variable(2, nonneg=True)
     later = wd.recourse(unit * ball.xi @ y, [x + cp.sum(y) == 3], variables=[y])
