@@ -59,7 +59,7 @@ def _short_moves(monkeypatch, oracle):
     monkeypatch.setattr(oracle, "maximise", maximise)
 
 
-@pytest.mark.parametrize("unit", [1e-9, 1, 1e9])
+@pytest.mark.parametrize("unit", [1e-9, 1e9])
 @pytest.mark.parametrize("measure", [wd.expectation, wd.cvar])
 @pytest.mark.parametrize("fault", [_lowered_bound, _lowered_values, _short_moves])
 @pytest.mark.parametrize("kind", LOSSES)

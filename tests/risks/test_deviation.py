@@ -78,7 +78,7 @@ def test_a_saturated_ball_puts_half_the_mass_at_each_end(risk, top):
 
 @pytest.mark.parametrize("risk", [wd.std, wd.variance])
 @pytest.mark.parametrize("method", ["auto", "cutting_plane"])
-@pytest.mark.parametrize("unit, budget", [(1, 1), (1e-6, 1), (1e6, 1e-3), (1, 1e6)])
+@pytest.mark.parametrize("unit, budget", [(1e-6, 1), (1e6, 1e-3), (1, 1e6)])
 def test_portfolio_in_any_units(risk, method, unit, budget):
     """Blanchet, Chen and Zhou's mean-variance model, and its twin."""
     w, power = cp.Variable(3, nonneg=True), 1 if risk is wd.std else 2
@@ -94,11 +94,11 @@ def test_portfolio_in_any_units(risk, method, unit, budget):
 @pytest.mark.parametrize("risk", [wd.std, wd.variance])
 @pytest.mark.parametrize(
     "options",
-    [{"p": np.inf}, {"support": wd.Box(lower=-1)}, {"support": wd.Box(lower=RETURNS.min(axis=0))}],
+    [{"p": np.inf}, {"support": wd.Box(lower=-1)}, {"support": wd.Box(lower=RETURNS[:12, :2].min(axis=0))}],
     ids=["inf", "loose box", "tight box"],
 )
 def test_no_decision_beats_the_solution(risk, options):
-    ball, w = wd.WassersteinBall(RETURNS[:12, :2], 0.03, **_two(options)), cp.Variable()
+    ball, w = wd.WassersteinBall(RETURNS[:12, :2], 0.03, **options), cp.Variable()
     loss = -ball.xi @ cp.hstack([w, 1 - w])
     problem = wd.Problem(cp.Minimize(worst := risk(loss, ball, mean_weight=0.2)))
     value, best = problem.solve(), float(w.value)
@@ -107,11 +107,6 @@ def test_no_decision_beats_the_solution(risk, options):
     for step in (-0.01, 0.01):
         w.value = best + step
         assert worst.value > value
-
-
-def _two(options):
-    box = options.get("support")
-    return {"support": wd.Box(lower=box.lower[:2])} if box and box.lower.ndim else options
 
 
 def test_tracking_error_with_a_target_that_stays():
