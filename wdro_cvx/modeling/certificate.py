@@ -5,6 +5,7 @@ from __future__ import annotations
 import time
 import warnings
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from typing import Any
 
 import cvxpy as cp
@@ -13,6 +14,7 @@ import numpy as np
 from wdro_cvx import plots
 from wdro_cvx._backend.numerics import Array
 from wdro_cvx.ambiguity.inputs import read_number
+from wdro_cvx.ambiguity.rows import is_sparse, stacked
 from wdro_cvx.ambiguity.samples import Samples
 from wdro_cvx.errors import AccuracyWarning, InfiniteRiskError, UnsupportedLossError
 from wdro_cvx.modeling.atom import as_atom
@@ -30,8 +32,7 @@ _TINY_RADIUS = 1e-8  # of the samples' spread; it stands for the limit from abov
 class WorstCase:
     """A distribution in the ball, as weighted points."""
 
-    #: Shape (m, d), also when ξ is a scalar; (m, T, d) when it is a matrix.
-    points: Array
+    _rows: Any  # for sparse samples, those samples and their moves
     #: They sum to 1.
     weights: Array
     #: The index of the sample that each point came from.
@@ -39,8 +40,18 @@ class WorstCase:
     #: Each point's label, after any flip; None if the ball has no labels.
     y: Array | None
 
+    @cached_property
+    def points(self) -> Array:
+        """Shape (m, d), also when ξ is a scalar; (m, T, d) when it is a matrix.
+
+        For sparse samples, this dense array is built when it is first read.
+        """
+        points = self._rows.toarray() if is_sparse(self._rows) else np.asarray(self._rows)
+        points.flags.writeable = False
+        return points
+
     def __repr__(self) -> str:
-        return f"WorstCase({len(self.points):,} points in {self.points[0].size} dimensions)"
+        return f"WorstCase({len(self.weights):,} points in {self._rows[0].size} dimensions)"
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -80,7 +91,7 @@ class Certificate:
             f"  empirical risk   {self.empirical:.9g}\n"
             f"  multiplier       {self.multiplier:.6g}\n"
             f"  slope in radius  {self.slope:.6g}\n"
-            f"  worst case       {len(self.worst_case.points):,} points, {', '.join(notes)}"
+            f"  worst case       {len(self.worst_case.weights):,} points, {', '.join(notes)}"
         )
 
     def plot(self, ax: Any = None, *, columns: Any = None) -> Any:
@@ -180,15 +191,17 @@ def _gather(distribution: Distribution, samples: Samples) -> WorstCase:
     places = np.split(
         np.argsort(order), np.cumsum([len(part.origin) for part in point_masses])[:-1]
     )
-    points, labels = np.empty((len(origin), size)), None
-    if samples.labels is not None:
-        labels = samples.labels[origin[order]]
+    labels = None if samples.labels is None else samples.labels[origin[order]]
     for part, rows in zip(point_masses, places, strict=True):
-        points[rows] = part.data()[:, :size]
         if labels is not None and part.flipped:
             labels[rows] *= -1
-    shape = samples.shape if len(samples.shape) == 2 else (size,)
-    arrays = points.reshape(-1, *shape), distribution.mass[order], origin[order], labels
+    if is_sparse(samples.points):
+        points = stacked([part.data()[:, :size] for part in point_masses])[order]
+    else:
+        points = np.empty((len(origin), *(samples.shape or (1,))))
+        for part, rows in zip(point_masses, places, strict=True):
+            points.reshape(-1, size)[rows] = part.data()[:, :size]
+    arrays = distribution.mass[order], origin[order], labels
     for array in (each for each in arrays if each is not None):
         array.flags.writeable = False
-    return WorstCase(*arrays)
+    return WorstCase(points, *arrays)
