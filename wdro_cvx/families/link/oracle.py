@@ -67,6 +67,7 @@ class LinkOracle:
             loss + self._offset,
             self._transport.cost_of(np.abs(lengths)),
             lambda rows: lengths[rows, None] * self._direction,
+            along=(lengths, self._direction),
         )
 
     def recession_directions(self) -> Array:
