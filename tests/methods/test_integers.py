@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 
 import wdro_cvx as wd
+from fuzz import runner
 from tests.referees import X
 
 
@@ -24,6 +25,22 @@ def test_nothing_slips_through_a_big_m(big, is_closed):
     assert problem.solve() == pytest.approx(30 + 12 + 20 + 5)
     assert (problem.status, problem.bounds.proven) == ("optimal", True)
     assert (*opened.value, x.value[1]) == (1, 0, 0)
+
+
+@pytest.mark.parametrize("big", [1e3, 1e9, 1e13])
+def test_a_big_m_on_an_absolute_value_keeps_the_best_asset(big):
+    means = np.array([0.3, 1.0, 0.6])
+    ball = wd.WassersteinBall(means + [[-0.1], [0.1]], 0.05, p=1, norm=1)
+    x, z = cp.Variable(3, nonneg=True), cp.Variable(3, boolean=True)
+    rows = [cp.sum(x) == 1, cp.abs(x) <= big * z, cp.sum(z) <= 1]
+    problem = wd.Problem(cp.Minimize(wd.expectation(-ball.xi @ x, ball)), rows)
+    assert problem.solve() == pytest.approx(-1 + 0.05)
+    assert (problem.status, problem.bounds.proven) == ("optimal", True)
+
+
+def test_a_presolve_beside_a_big_m_cannot_discard_the_optimum():
+    (outcome,) = runner.run([("integers", 653)])
+    assert outcome.verdict == "proven"
 
 
 @pytest.mark.parametrize("method", ["conic", "cutting_plane", "working_set"])

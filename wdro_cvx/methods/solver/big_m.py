@@ -23,6 +23,7 @@ from wdro_cvx.methods.solver.solved import Precision
 
 _BIG = 1e4  # times the rest of its row: an integrality tolerance then costs about the whole gap
 _LEEWAY = 1e-4  # above the incumbent, so that the level set has an interior
+_MAX_FLOORS = 8  # each costs a solve of the relaxation
 _MARGIN = 1e-2  # by which a new M exceeds the least, so that its own bound need not be tight
 
 
@@ -70,6 +71,25 @@ def least(form: StandardForm, incumbent: float, request: Request, function: Line
     return -np.inf
 
 
+def _at_floors(form: StandardForm, slack: Linear) -> list[Linear]:
+    """The slack, with an epigraph variable in it replaced by each function that it lies above.
+
+    In |x| ≤ M·z, nothing keeps the variable t ≥ |x| below M, but lowering it to |x| loses nothing.
+    """
+    rates = slack.pull_back(np.ones(1), len(form.c) + 1)[1:]
+    is_linear = rows_in(form.blocks, "nonnegative")
+    for column in np.setdiff1d(np.flatnonzero((rates < 0) & (form.c >= 0)), form.integers):
+        entries = form.A[:, [column]]
+        rows, sizes = entries.indices, entries.data
+        is_curved = form.P is not None and form.P[:, [column]].nnz > 0
+        if is_linear[rows].all() and 0 < (sizes < 0).sum() <= _MAX_FLOORS and not is_curved:
+            return [
+                slack + form.rows.take(np.array([row])) * (rates[column] / size)
+                for row, size in zip(rows[sizes < 0], sizes[sizes < 0], strict=True)
+            ]
+    return [slack]
+
+
 def tightened(
     form: StandardForm, entries: Array, incumbent: float, request: Request
 ) -> StandardForm:
@@ -80,7 +100,11 @@ def tightened(
         row, size, end = matrix.indices[entry], matrix.data[entry], ends[entry]
         slack = form.rows.take(np.array([row]))
         slack = slack + (Linear.coordinates(form.columns[[entry]] + 1) - end) * size
-        if 0 < (needed := -least(form, incumbent, request, slack) * (1 + _MARGIN)) < abs(size):
+        needed = -least(form, incumbent, request, slack)
+        if needed > abs(size) / _BIG:
+            floors = _at_floors(form, slack)
+            needed = min(needed, -min(least(form, incumbent, request, each) for each in floors))
+        if 0 < (needed := needed * (1 + _MARGIN)) < abs(size):
             matrix.data[entry] = np.copysign(needed, size)
             b[row] = (form.b[row] - size * end) + matrix.data[entry] * end
     return replace(form, A=matrix, b=b)

@@ -95,12 +95,15 @@ class _Tree:
     is_interrupted: bool = False
     cutoff: float = np.inf  # on the objective, in the last tree
     _fixed: dict[bytes, Solved] = field(default_factory=dict)
+    _big: Array = field(default_factory=lambda: np.zeros(0, np.intp))  # entries of A; see big_m
     _fed: int = 0  # how many of those have given their cuts
 
     def search(self, relaxed: Solved) -> Solved:
         self.scaling = equilibrate(self.form)
         if relaxed.has_point:
-            self._prepare(relaxed)
+            self._big = big_m.suspects(self.form, relaxed.x, self.scaling.columns)
+            self._fix(big_m.rounded(self.form, self._big, relaxed.x[self.form.integers]))
+            self._shrink(relaxed)
         self._rescale(relaxed)
         waiting, closed, branchings = [_Node(relaxed.lower)], [np.inf], 0
         while waiting and time.monotonic() < self.request.deadline:
@@ -115,7 +118,14 @@ class _Tree:
                 closed.append(self.cutoff if is_empty and not is_refuted else node.lower)
                 continue
             x, known = iterate.x[: len(self.form.c)], len(self._fixed)
+            is_first = not self.best.has_point
             self._fix(x[self.form.integers].round())
+            if is_first and self.best.has_point and len(self._big):
+                self._shrink(relaxed)
+                self._rescale(relaxed)
+                self.outer, self._fed = None, 0
+                waiting.append(node)
+                continue
             bound = iterate.tree_bound * self.scaling.unit
             if not (self._holds_best(node) and bound > self.best.value + self._allowed):
                 node = replace(node, lower=max(node.lower, min(bound, self.cutoff)))
@@ -131,14 +141,12 @@ class _Tree:
                 closed.append(node.lower)
         return self._answer(min(closed + [node.lower for node in waiting]))
 
-    def _prepare(self, relaxed: Solved) -> None:
-        """A first incumbent by rounding, and with it, smaller big-M's."""
-        values = relaxed.x[self.form.integers]
-        suspects = big_m.suspects(self.form, relaxed.x, self.scaling.columns)
-        self._fix(big_m.rounded(self.form, suspects, values))
-        if len(suspects):
-            self.form = big_m.tightened(self.form, suspects, self.best.value, self.continuous)
+    def _shrink(self, relaxed: Solved) -> None:
+        """Lower the big-M's as far as the incumbent, if there is one, allows."""
+        if len(self._big):
+            self.form = big_m.tightened(self.form, self._big, self.best.value, self.continuous)
             self.scaling = equilibrate(self.form)
+            self._big = big_m.suspects(self.form, relaxed.x, self.scaling.columns)
 
     def _rescale(self, relaxed: Solved) -> None:
         known = self.best if self.best.has_point else relaxed
@@ -182,6 +190,9 @@ class _Tree:
             rows = Linear.stack(node.rows)
             form = form.with_rows(rows, [(NONNEGATIVE, rows.height)])
         request, self.cutoff = self.request, np.inf
+        if len(self._big) and request.name == cp.HIGHS:
+            # Beside a big-M, its presolve can discard the optimum, and the bound goes with it.
+            request = replace(request, options={"presolve": "off"} | request.options)
         if self.outer and self.best.has_point:
             # Any better point is worth its cuts, so only the last tree, which finds none, is whole.
             self.cutoff, request = self.best.value - self._allowed, replace(request, gap=_LOOSE)
