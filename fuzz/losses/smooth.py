@@ -33,8 +33,11 @@ class Smooth(Loss):
     def __init__(self, name: str, ball: Ball, tensor: np.ndarray) -> None:
         self.name, self.ball, self.tensor = name, ball, tensor
 
+    def function(self, forms: cp.Expression, axis: Any) -> cp.Expression:
+        return FUNCTIONS[self.name](forms, axis)
+
     def stated(self, x: cp.Expression, xi: cp.Expression, y: Any) -> cp.Expression:
-        return FUNCTIONS[self.name](vector(self.tensor, x, xi), None)
+        return self.function(vector(self.tensor, x, xi), None)
 
     def supremum(self, x: cp.Expression, y: Any, multiplier: Any, reach: float) -> Program:
         samples, steps = self.ball.samples, np.diag(self.ball.steps)
@@ -43,7 +46,7 @@ class Smooth(Loss):
         points = np.clip(samples[:, None] + moves * steps, *self.ball.region)
         costs = np.abs((points - samples[:, None]) / steps).sum(axis=2)
         flat = np.column_stack([points.reshape(costs.size, -1), np.ones(costs.size)])
-        losses = FUNCTIONS[self.name](affine(np.einsum("rj,kjm->rkm", flat, self.tensor), x), 1)
+        losses = self.function(affine(np.einsum("rj,kjm->rkm", flat, self.tensor), x), 1)
         losses = cp.reshape(losses, costs.shape, order="C")
         return cp.max(losses if multiplier is None else losses - multiplier * costs, axis=1), []
 

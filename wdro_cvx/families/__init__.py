@@ -5,6 +5,8 @@ from wdro_cvx.families import (
     eigenvalue,
     finite,
     link,
+    link_in_box,
+    multinomial,
     norm,
     piecewise,
     quadratic,
@@ -24,5 +26,7 @@ LOSS_FAMILIES = (
     quadratic.FAMILY,
     eigenvalue.FAMILY,
     concave.FAMILY,
+    link_in_box.FAMILY,
+    multinomial.FAMILY,
     concave.OR_GENERAL,
 )

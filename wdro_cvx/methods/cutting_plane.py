@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from wdro_cvx.methods.cuts import Cuts
 from wdro_cvx.methods.epigraph import Epigraph, EpigraphForm, Result, Settings
+from wdro_cvx.methods.link_cuts import LinkCuts
 from wdro_cvx.methods.loop import minimise
 from wdro_cvx.methods.method import Method
 from wdro_cvx.methods.minorant import Minorant
@@ -42,9 +43,8 @@ class CuttingPlane(Method):
             if program and (program.program.is_linear or not form.is_integer):
                 minorants.append(RowMinorant(program, settings.model_norm(form)))
             else:
-                minorants.append(
-                    Cuts(
-                        epigraph.recognized, settings.tol, settings.solver.deadline, epigraph.memory
-                    )
-                )
+                takes_cones = settings.model_norm(form) == 2
+                kind = LinkCuts if takes_cones and LinkCuts.suits(epigraph.recognized) else Cuts
+                arguments = settings.tol, settings.solver.deadline, epigraph.memory
+                minorants.append(kind(epigraph.recognized, *arguments))
         return minimise(form, minorants, settings)
