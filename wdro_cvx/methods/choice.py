@@ -51,7 +51,15 @@ def _move_limits(form: EpigraphForm) -> tuple[float, ...]:
     return _MOVE_LIMITS if sum(g.data.size for g in groups) > _SMALL_DATA else _MOVE_LIMITS[-1:]
 
 
+def _make_dense(method: Method, form: EpigraphForm) -> None:
+    """A master program holds dense rows, so sparse ones warn or are refused before it is built."""
+    if not isinstance(method, FirstOrder | Decomposition):
+        for group in (g for each in form.epigraphs for g in each.recognized.condensed.groups):
+            np.asarray(group.data)
+
+
 def _obstacle(method: Method, form: EpigraphForm, settings: Settings) -> str | None:
+    _make_dense(method, form)
     try:
         return method.obstacle(form, settings)
     except ProgramTooLargeError:
@@ -94,6 +102,7 @@ def _asked_for(method: Method, form: EpigraphForm, settings: Settings) -> Choice
         able = [each.name for each in METHODS if not _obstacle(each, form, settings)]
         return "Use " + " or ".join(f"method={name!r}" for name in ("auto", *able)) + "."
 
+    _make_dense(method, form)
     try:
         obstacle = method.obstacle(form, settings)
     except ProgramTooLargeError as error:
