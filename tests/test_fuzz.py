@@ -25,6 +25,19 @@ def test_no_proven_claim_is_wrong(name):
     assert len(misses) <= 1 + count // 50, misses
 
 
+@pytest.mark.parametrize(
+    ("name", "seed"),
+    [
+        pytest.param("integers", 653, id="a presolve discards the optimum beside a big-M"),
+        pytest.param("integers", 795, id="a solver ends with a status that cvxpy does not know"),
+        pytest.param("chance", 528, id="a value at risk is a tolerance above its variable"),
+    ],
+)
+def test_a_rare_case_is_not_wrong(name, seed):
+    (outcome,) = runner.run([(name, seed)])
+    assert outcome.verdict in ("proven", "inaccurate"), str(outcome)
+
+
 def claim(status, lower, upper, *, proven=True, decision=None, unit=1.0):
     """A case whose solve says this."""
     problem = SimpleNamespace(

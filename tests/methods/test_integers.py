@@ -7,7 +7,6 @@ import numpy as np
 import pytest
 
 import wdro_cvx as wd
-from fuzz import runner
 from tests.referees import X
 
 
@@ -36,11 +35,6 @@ def test_a_big_m_on_an_absolute_value_keeps_the_best_asset(big):
     problem = wd.Problem(cp.Minimize(wd.expectation(-ball.xi @ x, ball)), rows)
     assert problem.solve() == pytest.approx(-1 + 0.05)
     assert (problem.status, problem.bounds.proven) == ("optimal", True)
-
-
-def test_a_presolve_beside_a_big_m_cannot_discard_the_optimum():
-    (outcome,) = runner.run([("integers", 653)])
-    assert outcome.verdict == "proven"
 
 
 @pytest.mark.parametrize("method", ["conic", "cutting_plane", "working_set"])

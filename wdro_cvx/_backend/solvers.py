@@ -225,8 +225,11 @@ def _through_cvxpy(form: StandardForm, request: Request) -> Iterate:
             raise UnsuitableSolverError(f"{error} Leave out solver=, or name another.") from error
         try:
             raw = chain.solve_via_data(problem, data, False, request.verbose, keywords)
-            problem.unpack_results(raw, chain, inverse)
         except cp.SolverError:
+            return Iterate(cp.SOLVER_ERROR, None, None, SolverStats(request.name))
+        try:
+            problem.unpack_results(raw, chain, inverse)
+        except (cp.SolverError, ValueError):  # the second for a status that cvxpy does not know
             return Iterate(cp.SOLVER_ERROR, None, None, SolverStats(request.name))
     status, stats = problem.status, problem.solver_stats
     if x.value is None:

@@ -196,8 +196,7 @@ class ChanceSearch:
             return self._best
         self._best_values.restore()
         result, self._best.obstacle = self._best.result, obstacle
-        if not self._is_done:
-            self._tighten(result)
+        self._evaluate(result)
         result.status, result.lower, result.proven, result.doubt = (
             cp.OPTIMAL,
             self._lower,
@@ -212,15 +211,17 @@ class ChanceSearch:
             result.status = cp.USER_LIMIT
         return self._best
 
-    def _tighten(self, result: Result) -> None:
-        """A restriction may leave the variable for a value at risk above that value."""
-        for limit in (a for block in self.blocks for a in block.stack.limits if a.is_stand_in):
-            values, proven = worst_case_bounds(limit.robust_risk)
-            if proven:
-                set_value(
-                    limit.bound, np.minimum(limit.bound.value, values.reshape(limit.bound.shape))
-                )
-                result.value = result.upper = float(value_of(self.problem.form.objective))
+    def _evaluate(self, result: Result) -> None:
+        """Set the variable for each value at risk to its value, from above or a tolerance below."""
+        for block in self.blocks:
+            for limit in (each for each in block.stack.limits if each.is_stand_in):
+                before = float(value_of(self.problem.form.objective))
+                slack = self.settings.tol * max(chance.terms() for chance in block.chances)
+                values, proven = worst_case_bounds(limit.robust_risk)
+                known = values.reshape(limit.bound.shape) if proven else np.inf
+                set_value(limit.bound, np.minimum(limit.bound.value + slack, known))
+                result.upper += float(value_of(self.problem.form.objective)) - before
+                result.value = result.upper
 
 
 def _no_heuristics(options: dict[str, Any]) -> dict[str, Any]:
