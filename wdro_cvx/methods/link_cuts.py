@@ -34,8 +34,8 @@ from wdro_cvx.modeling.robust_risk import Recognized
 from wdro_cvx.proof.bounds import Distribution
 from wdro_cvx.reformulation.conjugate import cost_conjugate, in_shift
 
-_KEPT = 3  # worst cases whose cuts stay conic, besides the centre's
-_JUMP_ENTRIES, _LEAST_JUMPS = 4000, 20  # jumps kept: each has a multiplier for every column
+_KEPT = 1  # recent worst cases whose cuts stay conic; more slow the master and save no round
+_JUMP_ENTRIES, _LEAST_JUMPS = 2400, 20  # jumps kept: each has a multiplier for every column
 _SAME_JUMP = 1e-5  # of its change of the margin: a nearer tangent would add rounding only
 _SLOPE_RANGE = 5e-3  # the share by which the bound on curvature may change a slope
 _CLEARANCE = 3e-7  # of the margin: steps stay so far inside the domain, clear of its rounding
