@@ -230,6 +230,18 @@ def test_logistic_regression_on_binary_features_with_flips(p, listed, request):
     assert value == pytest.approx(by_hand.solve(cp.CLARABEL), rel=2e-6)
 
 
+@pytest.mark.parametrize("p, expected", [(2, 4.125), (np.inf, 2.25)])
+def test_a_second_stage_that_can_be_infeasible(p, expected):
+    """At most 1 can be bought later, so the stock is 1 short of the largest demand within reach."""
+    ball = wd.WassersteinBall([1, 2], 1.5, p=p, support=wd.Points([0, 1, 2, 3, 5]))
+    stock, bought = cp.Variable(), cp.Variable(nonneg=True)
+    later = wd.recourse(bought / 2, [bought >= ball.xi - stock, bought <= 1], variables=[bought])
+    problem = wd.Problem(cp.Minimize(stock + wd.expectation(later, ball)))
+    # For p = 2 the budget of 2.25 sends a quarter of the mass from 2 to 5.
+    assert problem.solve() == pytest.approx(expected)
+    assert (problem.status, problem.bounds.proven) == ("optimal", True)
+
+
 def test_targets_travel_with_their_samples():
     y, w = np.arange(5.0), cp.Variable(2)
     ball = wd.WassersteinBall(SAMPLES, 1, p=np.inf, y=y, support=wd.Points(SCENARIOS))

@@ -2,7 +2,8 @@
 
 The risk is the least λρᵖ + Σᵢ wᵢsᵢ with sᵢ ≥ f(x, pⱼ) − λ·c(ξᵢ, pⱼ) for every sample i and point j
 within its reach: the dual of the transport LP. With ξ fixed at a point, whatever depends on ξ
-alone is a constant, so the loss need only be convex in the decisions.
+alone is a constant, so the loss need only be convex in the decisions. A second stage has a copy of
+its variables for each point.
 """
 
 from __future__ import annotations
@@ -21,9 +22,11 @@ from wdro_cvx._backend.expressions import walk
 from wdro_cvx._backend.numerics import Array, blocks
 from wdro_cvx._backend.program import check_size
 from wdro_cvx.ambiguity.transport import Transport
+from wdro_cvx.errors import ProgramTooLargeError
 from wdro_cvx.families.finite.structure import count_points, distinct_rows, grid
+from wdro_cvx.families.recourse.second_stage import SecondStage
 from wdro_cvx.losses.functions import Curve, Function, LogSumExp, Maximum, Product
-from wdro_cvx.losses.polynomials import Polynomial, Symbol
+from wdro_cvx.losses.polynomials import Polynomial
 from wdro_cvx.proof.model import Model
 
 MAX_POINTS = 2_000  # past them, even a few samples make a program slower than cutting planes
@@ -52,6 +55,7 @@ class Pointwise:
 
     loss: Polynomial
     count: int
+    has_second_stage: bool
 
     def __str__(self) -> str:
         return f"convex in the decisions at each of {self.count:,} points"
@@ -65,13 +69,16 @@ def recognize_pointwise(loss: Polynomial, columns: int, transport: Transport) ->
     data[:, given] = points
     entries = [entry for each in _nested(loss) for entry, _, _ in each.terms]
     try:
-        is_convex = _on_rows(loss, cp.Variable(max(entries, default=0) + 1), data).is_convex()
-    except _NoConesError:
+        values, copies = _on_rows(loss, cp.Variable(max(entries, default=0) + 1), data)
+    except (_NoConesError, ProgramTooLargeError):
         return None
-    return Pointwise(loss, len(points)) if is_convex else None
+    is_convex = values.is_convex() and all(each.is_dcp() for each in copies)
+    return Pointwise(loss, len(points), bool(copies)) if is_convex else None
 
 
 def has_many_pairs(model: Model) -> bool:
+    if model.groups[0].cases[0].structure.has_second_stage:
+        return False  # only the program keeps the first stage where the second is feasible
     samples = sum(len(distinct_rows(group.data)[0]) for group in model.groups)
     pairs = samples * count_points(model.transport)
     return pairs > max(_MANY_PAIRS, _PAIRS_A_DECISION * model.decisions.size)
@@ -101,8 +108,10 @@ def inner_suprema(
     outcomes = kinds[keys // len(points)]
     outcomes[:, given] = points[keys % len(points)]
     losses, suprema = cp.Variable(len(keys)), cp.Variable(len(data))
+    values, copies = _on_rows(structure.loss, v, outcomes)
     return suprema[places], [
-        losses >= _on_rows(structure.loss, v, outcomes),
+        *copies,
+        losses >= values,
         suprema[i] >= losses[outcome] - multiplier * costs,
     ]
 
@@ -113,18 +122,24 @@ def _nested(loss: Polynomial) -> list[Polynomial]:
 
 
 @np.errstate(all="ignore")
-def _on_rows(loss: Polynomial, v: cp.Expression, data: Array) -> cp.Expression:
-    """The loss on each row. Parts that are free of the decisions are arrays, NaN if unknown."""
+def _on_rows(loss: Polynomial, v: cp.Expression, data: Array) -> tuple[Any, list[cp.Constraint]]:
+    """The loss on each row, and the constraints of its second stages.
+
+    Parts that are free of the decisions are held as arrays, with NaN for what is not known yet.
+    """
     known: dict[int, Any] = {}
+    copies: list[cp.Constraint] = []
     for each in _nested(loss):
         for symbol in (s for s in each.symbols if id(s) not in known):
-            known[id(symbol)] = _apply(symbol, [known[id(x)] for x in symbol.inputs])
+            known[id(symbol)] = _apply(
+                symbol.function, [known[id(x)] for x in symbol.inputs], copies
+            )
         parts = [size * known[id(symbol)] for symbol, size in each.symbols.items()]
         fixed, varying = _plain(each, v, data)
         fixed = sum((x for x in parts if isinstance(x, np.ndarray)), fixed)
         varying += [x for x in parts if not isinstance(x, np.ndarray)]
         known[id(each)] = reduce(add, varying) + _constant(fixed) if varying else fixed
-    return _constant(known[id(loss)])
+    return _constant(known[id(loss)]), copies
 
 
 def _plain(loss: Polynomial, v: cp.Expression, data: Array) -> tuple[Array, list[cp.Expression]]:
@@ -138,8 +153,7 @@ def _plain(loss: Polynomial, v: cp.Expression, data: Array) -> tuple[Array, list
     return terms[:, entries == 0].sum(axis=1), varying
 
 
-def _apply(symbol: Symbol, inputs: list[Any]) -> Any:
-    function: Function = symbol.function
+def _apply(function: Function, inputs: list[Any], copies: list[cp.Constraint]) -> Any:
     if all(isinstance(each, np.ndarray) for each in inputs):
         unknown = np.isnan(inputs)
         values = function.value(np.where(unknown, 1.0, inputs)[None])[0]
@@ -153,7 +167,25 @@ def _apply(symbol: Symbol, inputs: list[Any]) -> Any:
         return cp.multiply(*arguments)
     if isinstance(function, Curve) and function.name in _CURVES:
         return _CURVES[function.name](arguments[0], function.constant)
+    if isinstance(function, SecondStage):
+        return _second_stage(function, arguments, copies)
     raise _NoConesError
+
+
+def _second_stage(stage: SecondStage, inputs: list[Any], copies: list[cp.Constraint]) -> Any:
+    """min qᵀy subject to Wy ≥ r, with a copy of y for each row."""
+    programs, height = stage.programs, len(stage.programs.equal)
+    check_size(inputs[0].size * (programs.matrix.nnz + len(programs.nonneg)))
+    y = cp.Variable((len(programs.nonneg), inputs[0].size))
+    for is_equal in set(programs.equal.tolist()):
+        rows = np.flatnonzero(programs.equal == is_equal)
+        left = programs.matrix[rows] @ y
+        right = cp.vstack([inputs[k] + inputs[height + k] for k in rows])
+        copies.append(left == right if is_equal else left >= right)
+    if programs.nonneg.any():
+        copies.append(y[np.flatnonzero(programs.nonneg)] >= 0)
+    costs = cp.sum(cp.multiply(cp.vstack(inputs[2 * height :]), y), axis=0, keepdims=True)
+    return cp.max(costs, axis=0)  # so that cvxpy takes it for convex, as a minimum over y is
 
 
 def _constant(values: Any) -> cp.Expression:

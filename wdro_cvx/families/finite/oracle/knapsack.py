@@ -20,15 +20,6 @@ _BLOCK_STATES = 2**20  # at one stage, about 100 MB; rows that need more are hal
 _SAME_LENGTH = 1e-13  # sums of the same steps in another order differ by less, relatively
 
 
-class TooManyMovesError(UnsupportedLossError):
-    def __init__(self) -> None:
-        super().__init__(
-            f"On this integer Box a sample has more than {MAX_GRID:,} moves to compare, which is "
-            "the limit. Narrow the Box, use p=1 with norm=1, or drop integer=, which is "
-            "conservative and changes little where the counts are large."
-        )
-
-
 def rooms_along(transport: Transport, data: Array, gradient: Array) -> Array:
     """How far each entry of a shift can go the way that the gradient points."""
     down, up = transport.rooms(data)
@@ -70,7 +61,11 @@ def _by_stage(
     for j in live:
         options = steps[rows, j] + 1
         if np.bincount(rows, options).max() > MAX_GRID:
-            raise TooManyMovesError
+            raise UnsupportedLossError(
+                f"On this integer Box a sample has more than {MAX_GRID:,} moves to compare, which "
+                "is the limit. Narrow the Box, use p=1 with norm=1, or drop integer=, which is "
+                "conservative and changes little where the counts are large."
+            )
         if options.sum() > _BLOCK_STATES:
             first, second = (
                 _by_stage(transport, steps[half], live, gradient, limit[half])

@@ -16,8 +16,9 @@ import numpy as np
 
 from wdro_cvx._backend.numerics import Array, blocks, ratio
 from wdro_cvx.ambiguity.transport import Transport
+from wdro_cvx.errors import UnsupportedLossError
 from wdro_cvx.families.finite.oracle.candidates import CACHED_ENTRIES, Candidates
-from wdro_cvx.families.finite.oracle.knapsack import TooManyMovesError, rooms_along, whole_moves
+from wdro_cvx.families.finite.oracle.knapsack import rooms_along, whole_moves
 from wdro_cvx.families.piecewise.oracle import PiecewiseOracle
 from wdro_cvx.families.piecewise.terms import FreeTerm
 from wdro_cvx.proof.affine_in_box import box_shifts
@@ -70,7 +71,7 @@ class IntegerTerm(FreeTerm):
             return net(shorter), shorter
         bound = net(relaxed)
         if (bound - net(shorter) > _ROUNDING * (relaxed @ gradient)).any():
-            with suppress(TooManyMovesError):
+            with suppress(UnsupportedLossError):  # the front is too long
                 if (front := self._front(k, rows, multiplier)) is not None:
                     front = self._completed(front, data, gradient, multiplier)
                     shorter = front.shifts(front.best(transport, multiplier))
