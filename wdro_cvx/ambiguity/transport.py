@@ -13,6 +13,7 @@ from wdro_cvx.ambiguity.supports.ellipsoid import EllipsoidRegion
 from wdro_cvx.ambiguity.supports.region import DUAL_NORM, Inequalities, Region
 
 _ROUNDING = 1e-12  # what passing between steps and shifts may lose, relatively
+_SPREAD_ENTRIES = 2**20  # wide samples give fewer rows, since sparse ones are made dense
 _SPREAD_ROWS = 1000  # enough for a typical distance
 
 
@@ -255,5 +256,6 @@ class Transport:
 
     def spread(self, data: Array) -> float:
         """A typical distance between samples, as a length of shift; 0 if they coincide."""
-        points = data[:: max(len(data) // _SPREAD_ROWS, 1), : self.size]
+        stride = max(len(data) // _SPREAD_ROWS, data.size // _SPREAD_ENTRIES + 1)
+        points = data[::stride][:, : self.size]
         return float(self.length(self.shift(points - points.mean(axis=0))).mean())
