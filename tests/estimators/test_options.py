@@ -3,6 +3,7 @@
 import cvxpy as cp
 import numpy as np
 import pytest
+from scipy.sparse import csr_array
 from sklearn.datasets import load_diabetes
 from sklearn.exceptions import NotFittedError
 from sklearn.linear_model import Lasso
@@ -114,3 +115,13 @@ def test_a_classifier_has_exact_zeros_and_stays_optimal(loss):
     best = cp.Problem(cp.Minimize(plain + 0.1 * cp.norm1(w))).solve(cp.CLARABEL)
     assert ours.robust_risk_ == pytest.approx(best, rel=2e-6)
     assert (ours.coef_[0] == 0).tolist() == (np.abs(w.value) < 1e-5).tolist()
+
+
+def test_sparse_features_give_the_dense_fit():
+    features = X * (np.abs(X) > 1)
+    dense, sparse = (
+        WassersteinRegressor(radius=0.1, norm=np.inf).fit(each, Y)
+        for each in (features, csr_array(features))
+    )
+    assert sparse.robust_risk_ == pytest.approx(dense.robust_risk_, rel=2e-6)
+    assert (sparse.coef_ == 0).tolist() == (dense.coef_ == 0).tolist()

@@ -77,10 +77,10 @@ class WassersteinClassifier(ClassifierMixin, LinearModel):
         return {"logistic": cp.logistic(-y * prediction), "hinge": cp.pos(1 - y * prediction)}
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> WassersteinClassifier:
-        X, y = validate_data(self, X, y, dtype=float)
+        X, y = validate_data(self, X, y, accept_sparse="csr", dtype=float)
         check_classification_targets(y)
         classes, codes = np.unique(y, return_inverse=True)
-        X, codes, weights = self._rows(X, codes, read_sample_weight(sample_weight, len(X)))
+        X, codes, weights = self._rows(X, codes, read_sample_weight(sample_weight, X.shape[0]))
         totals = np.bincount(codes, weights, len(classes))
         factors = self._class_factors(classes, y, totals)
         weights, has_weight = weights * factors[codes], totals * factors > 0
@@ -171,10 +171,12 @@ class WassersteinRegressor(RegressorMixin, LinearModel):
         }
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> WassersteinRegressor:
-        X, y = validate_data(self, X, y, dtype=float, y_numeric=True, multi_output=True)
+        X, y = validate_data(
+            self, X, y, accept_sparse="csr", dtype=float, y_numeric=True, multi_output=True
+        )
         y = np.asarray(y.toarray() if hasattr(y, "toarray") else y, dtype=float)
         y = column_or_1d(y, warn=True) if y.size == len(y) else y
-        weights = read_sample_weight(sample_weight, len(X))
+        weights = read_sample_weight(sample_weight, X.shape[0])
         fits = [self._solve(*self._rows(X, own, weights)) for own in y.reshape(len(y), -1).T]
         fit: Any = fits[0] if y.ndim == 1 else map(np.array, zip(*fits, strict=True))
         self.coef_, self.intercept_, self.radius_, self.robust_risk_ = fit

@@ -23,7 +23,7 @@ from wdro_cvx.analysis.subject import Subject, natural_radius
 from wdro_cvx.analysis.tuning import GRID, tune
 from wdro_cvx.analysis.validation import Validation
 from wdro_cvx.errors import AccuracyWarning, CalibrationError, InvalidInputError
-from wdro_cvx.estimators.rows import distinct_rows, independent_rows
+from wdro_cvx.estimators.rows import deviations, distinct_rows, independent_rows
 from wdro_cvx.modeling.risks import expectation
 from wdro_cvx.problem import Problem
 
@@ -58,6 +58,11 @@ class LinearModel(BaseEstimator, ABC):
     @abstractmethod
     def _losses(self, prediction: cp.Expression, y: cp.Expression) -> dict[str, cp.Expression]: ...
 
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.sparse = True
+        return tags
+
     def __sklearn_is_fitted__(self) -> bool:
         return hasattr(self, "coef_")  # a fit that failed leaves n_features_in_ behind
 
@@ -89,7 +94,7 @@ class LinearModel(BaseEstimator, ABC):
             warnings.warn("The fit is not proven optimal.", AccuracyWarning, stacklevel=3)
         if ball.norm == np.inf and ball.radius:
             allowed = max(value, problem.bounds.lower + self.tol * abs(value))
-            value = _zero_smallest(w, X.std(axis=0) + ball.radius, problem.objective.expr, allowed)
+            value = _zero_smallest(w, deviations(X) + ball.radius, problem.objective.expr, allowed)
         return Fitted(np.array(w.value), float(b.value), ball.radius, float(value))
 
     def _chosen_radius(self, subject: Subject) -> float:
@@ -127,7 +132,8 @@ class LinearModel(BaseEstimator, ABC):
 
     def _predictions(self, X: Any) -> Array:
         check_is_fitted(self)
-        return validate_data(self, X, reset=False, dtype=float) @ self.coef_.T + self.intercept_
+        X = validate_data(self, X, reset=False, accept_sparse="csr", dtype=float)
+        return X @ self.coef_.T + self.intercept_
 
 
 def _zero_smallest(w: cp.Variable, units: Array, risk: cp.Expression, allowed: float) -> float:
