@@ -15,10 +15,10 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
-import scipy.sparse as sp
 
 from wdro_cvx._backend.linear import Linear
 from wdro_cvx._backend.numerics import Array, blocks, lengths
+from wdro_cvx.ambiguity.rows import is_sparse
 from wdro_cvx.ambiguity.transport import DUAL_NORM
 from wdro_cvx.families.link.curves import LinkCurve, Logistic
 from wdro_cvx.families.link.structure import Link
@@ -105,7 +105,7 @@ class LinearModel:
         total = np.zeros(self.size)
         for data, slopes, offset, span in self._groups():
             own = rates[span]
-            parts = [slice(None)] if sp.issparse(data) else blocks(*data.shape)
+            parts = [slice(None)] if is_sparse(data) else blocks(*data.shape)
             sums = sum(own[rows] @ function(data[rows]) for rows in parts)
             for part, weights in ((slopes, sums), (offset, own.sum(keepdims=True))):
                 total += replace(part, vals=function(part.vals)).pull_back(weights, self.size)
@@ -116,7 +116,7 @@ class LinearModel:
         parts = []
         for data, slopes, offset, span in self._groups():
             own = rows[(rows >= span.start) & (rows < span.stop)] - span.start
-            chosen = data[own].toarray() if sp.issparse(data) else data[own]
+            chosen = np.asarray(data[own])
             part = np.tile(offset.pull_back(np.ones(1), self.size), (len(own), 1))
             if np.bincount(slopes.cols).max(initial=0) <= 1:  # as is usual, and much quicker
                 part[:, slopes.cols] += chosen[:, slopes.rows] * slopes.vals

@@ -11,11 +11,11 @@ from contextlib import suppress
 from functools import cached_property
 
 import numpy as np
-import scipy.sparse as sp
 from scipy.linalg.lapack import dpotrf, dpotrs, dtrtrs
 from scipy.optimize import nnls
 
 from wdro_cvx._backend.numerics import Array, ratio
+from wdro_cvx.ambiguity.rows import is_sparse
 from wdro_cvx.families.link.linear_model import SELECTED_ENTRIES
 from wdro_cvx.methods.first_order.faces import Face
 from wdro_cvx.methods.first_order.objective import KAPPA, TOP, Objective, Point
@@ -56,7 +56,7 @@ class Steps:
         linear, (places, offsets) = self._linear, self._linear.intercepts
         signs = offsets[:, 0].repeat(linear.counts) if len(places) else None
         squares = means = np.zeros(0)
-        if not sp.issparse(linear.model.groups[0].data) and len(self._rows):
+        if not is_sparse(linear.model.groups[0].data) and len(self._rows):
             squares = np.einsum("i,ij,ij->j", self._weights, self._table, self._table)[:TOP]
             if signs is not None:
                 means = (self._weights * signs[self._rows] @ self._table)[:TOP]
