@@ -87,8 +87,8 @@ class Problem(cp.Problem):
 
         :param solver: A cvxpy solver for the conic programs. By default Clarabel; SCS for large
             semidefinite cones; HiGHS for integer decisions.
-        :param method: ``"conic"``, ``"cutting_plane"``, ``"working_set"``, ``"first_order"``, or
-            ``"auto"`` for the fastest that is exact.
+        :param method: ``"conic"``, ``"cutting_plane"``, ``"working_set"``, ``"first_order"``,
+            ``"decomposition"``, or ``"auto"`` for the fastest that is exact.
         :param tol: The relative gap between the bounds at which to stop.
         :param time_limit: Seconds after which to stop with the best decision so far.
         :param verbose: Print the method, and the solver's log or each round's bounds.

@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
 
 import cvxpy as cp
+from cvxpy.atoms.affine.unary_operators import NegExpression
 from cvxpy.atoms.atom import Atom
 from cvxpy.constraints import Inequality
 from cvxpy.expressions.leaf import Leaf
@@ -26,6 +27,7 @@ __all__ = [
     "Atom",
     "Inequality",
     "Leaf",
+    "NegExpression",
     "PartialProblem",
     "SolverObject",
     "SolverStats",
@@ -39,7 +41,7 @@ def children(node: Any) -> list[Any]:
     return [] if isinstance(node, PartialProblem) else node.args
 
 
-def nodes(*roots: Any) -> Iterator[Any]:
+def nodes(*roots: Any, children: Callable[[Any], list[Any]] = children) -> Iterator[Any]:
     """Each node of some expressions once, children first, without recursion."""
     seen: set[int] = set()
     stack = [(root, False) for root in reversed(roots)]
@@ -105,7 +107,7 @@ def set_value(variable: cp.Variable, value: Any) -> None:
 
 
 def record(problem: cp.Problem, status: str | None, value: float | None, stats: Any) -> None:
-    """Give a problem the bounds of solving others in its place."""
+    """Give a problem the outcome of solving others in its place."""
     problem._status, problem._value, problem._solver_stats = status, value, stats
     primal = {variable.id: variable.value for variable in problem.variables()}
     duals = {constraint.id: constraint.dual_value for constraint in problem.constraints}

@@ -14,9 +14,8 @@ from typing import Any
 import cvxpy as cp
 import numpy as np
 import scipy.sparse as sp
-from cvxpy.transforms.partial_optimize import PartialProblem
 
-from wdro_cvx._backend.cvxpy_internals import Atom
+from wdro_cvx._backend.cvxpy_internals import Atom, PartialProblem, nodes
 from wdro_cvx._backend.numerics import Array
 
 __all__ = ["PartialProblem"]
@@ -38,17 +37,8 @@ def atom_name(node: Any) -> str:
 
 
 def walk(*roots: Any, children: Callable[[Any], list[Any]] = arguments) -> Iterator[Any]:
-    """Each node once, children first, without recursion."""
-    seen: set[int] = set()
-    stack = [(root, False) for root in reversed(roots)]
-    while stack:
-        node, expanded = stack.pop()
-        if expanded:
-            yield node
-        elif id(node) not in seen:
-            seen.add(id(node))
-            stack.append((node, True))
-            stack.extend((child, False) for child in reversed(children(node)))
+    """The ``nodes`` of expressions, through atoms alone unless ``children`` says more."""
+    return nodes(*roots, children=children)
 
 
 def hidden(node: Any) -> list[Any]:

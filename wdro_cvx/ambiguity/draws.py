@@ -8,8 +8,8 @@ from typing import Any
 
 import cvxpy as cp
 import numpy as np
-from cvxpy.atoms.affine import unary_operators
 
+from wdro_cvx._backend import cvxpy_internals
 from wdro_cvx._backend.numerics import Array
 from wdro_cvx.ambiguity.inputs import Names, order_by_name, row_names
 from wdro_cvx.errors import InvalidInputError
@@ -128,7 +128,7 @@ class Draw(_NamedEntries, cp.Parameter):
         return places[0]
 
 
-class NegExpression(_NamedEntries, unary_operators.NegExpression):
+class NegExpression(_NamedEntries, cvxpy_internals.NegExpression):
     """Python reads ``-ball.xi @ series`` as ``(-ball.xi) @ series``, so this keeps the names.
 
     It has the name of the atom that it is, by which the parser of losses knows it.
