@@ -91,11 +91,12 @@ class LinearModel:
 
     def gradient(self, rates: Array) -> Array:
         """Of ``rates @ margins(v)``. Its first entry is the value at v = (1, 0, 0, ...)."""
-        return sum(
+        parts = (
             slopes.pull_back(rates[span] @ data, self.size)
             + offset.pull_back(rates[span].sum(keepdims=True), self.size)
             for data, slopes, offset, span in self._groups()
         )
+        return np.asarray(sum(parts))
 
     def column_sums(self, rates: Array, function: Callable[[Array], Array]) -> Array:
         """For each entry of v, ``rates @ function(its coefficient in each margin)``.
@@ -106,7 +107,7 @@ class LinearModel:
         for data, slopes, offset, span in self._groups():
             own = rates[span]
             parts = [slice(None)] if is_sparse(data) else blocks(*data.shape)
-            sums = sum(own[rows] @ function(data[rows]) for rows in parts)
+            sums = np.asarray(sum(own[rows] @ function(data[rows]) for rows in parts))
             for part, weights in ((slopes, sums), (offset, own.sum(keepdims=True))):
                 total += replace(part, vals=function(part.vals)).pull_back(weights, self.size)
         return total

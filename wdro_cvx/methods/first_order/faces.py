@@ -85,7 +85,7 @@ def _orthant(face: Face, objective: Objective, point: Point, rate: float) -> Non
     places, factors = objective.linear.regulariser.places, objective.linear.regulariser.factors
     x, gradient = point.x[places], point.gradient[places]
     pulls = np.where(x == 0, np.abs(gradient) / factors - rate, 0.0)
-    entering, most = np.flatnonzero(pulls > 0), max(_LEAST_ENTERING, np.count_nonzero(x) // 2)
+    entering, most = np.flatnonzero(pulls > 0), max(_LEAST_ENTERING, int(np.count_nonzero(x)) // 2)
     if len(entering) > most:
         entering = entering[np.argpartition(-pulls[entering], most)[:most]]
     signs = np.sign(x)

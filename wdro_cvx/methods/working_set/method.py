@@ -69,5 +69,4 @@ class WorkingSet(Method):
         norm, programs = settings.model_norm(form), self._programs(form, settings)
         if self._generates_rows(form, settings):
             return generate_rows(form, programs, settings)
-        minorants = [RowMinorant(with_own_slopes(each), norm) for each in programs]
-        return minimise(form, minorants, settings)
+        return minimise(form, [RowMinorant(with_own_slopes(x), norm) for x in programs], settings)
