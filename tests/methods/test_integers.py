@@ -29,7 +29,7 @@ def test_nothing_slips_through_a_big_m(big, is_closed):
 @pytest.mark.parametrize("big", [1e3, 1e9, 1e13])
 def test_a_big_m_on_an_absolute_value_keeps_the_best_asset(big):
     means = np.array([0.3, 1.0, 0.6])
-    ball = wd.WassersteinBall(means + [[-0.1], [0.1]], 0.05, p=1, norm=1)
+    ball = wd.WassersteinBall([means - 0.1, means + 0.1], 0.05, p=1, norm=1)
     x, z = cp.Variable(3, nonneg=True), cp.Variable(3, boolean=True)
     rows = [cp.sum(x) == 1, cp.abs(x) <= big * z, cp.sum(z) <= 1]
     problem = wd.Problem(cp.Minimize(wd.expectation(-ball.xi @ x, ball)), rows)

@@ -94,7 +94,11 @@ def test_portfolio_in_any_units(risk, method, unit, budget):
 @pytest.mark.parametrize("risk", [wd.std, wd.variance])
 @pytest.mark.parametrize(
     "options",
-    [{"p": np.inf}, {"support": wd.Box(lower=-1)}, {"support": wd.Box(lower=RETURNS[:12, :2].min(axis=0))}],
+    [
+        {"p": np.inf},
+        {"support": wd.Box(lower=-1)},
+        {"support": wd.Box(lower=RETURNS[:12, :2].min(axis=0))},
+    ],
     ids=["inf", "loose box", "tight box"],
 )
 def test_no_decision_beats_the_solution(risk, options):

@@ -47,7 +47,8 @@ def recourse(
     own = list({id(each): each for each in _listed(variables, cp.Variable, "variables")}.values())
     if not own:
         raise InvalidInputError("variables is empty: list the second stage's own variables.")
-    inequalities, equalities = [row for each in own for row in _limits(each)], []
+    inequalities = [row for each in own for row in _limits(each)]
+    equalities: list[cp.Expression] = []
     for constraint in _listed(constraints, cp.Constraint, "constraints"):
         sense = _SENSES.get(type(constraint).__name__)
         if sense is None:

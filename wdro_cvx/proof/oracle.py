@@ -40,12 +40,14 @@ class InnerMaxima:
 class Oracle(Protocol):
     """The inner suprema of one group of rows, for one loss at fixed decisions."""
 
-    #: κ = limsup f(ζ)/c(ξ, ζ) as ζ recedes, or 0: below it φ is infinite (Gao and Kleywegt 2023).
-    growth_rate: float
     #: A typical dual norm of the loss's gradient in the shift, for a first guess of λ.
     slope_norm: float
     #: False if far moves only approach the growth rate, even where rounding hides that.
     attains: bool
+
+    @property
+    def growth_rate(self) -> float:
+        """κ = limsup f(ζ)/c(ξ, ζ) far out, or 0: below it φ is infinite (Gao and Kleywegt 2023)."""
 
     def maximise(self, multiplier: float) -> InnerMaxima:
         """λ is above the growth rate, and positive unless p = inf.

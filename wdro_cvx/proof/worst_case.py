@@ -10,11 +10,12 @@ from __future__ import annotations
 
 from dataclasses import dataclass, replace
 from functools import reduce
+from typing import cast
 
 import numpy as np
 
 from wdro_cvx._backend.numerics import Array, blocks, decreasing_root
-from wdro_cvx.ambiguity.rows import as_rows, is_sparse
+from wdro_cvx.ambiguity.rows import SparseRows, as_rows, is_sparse
 from wdro_cvx.proof.bounds import Distribution, PointMasses
 from wdro_cvx.proof.dual_function import DualFunction, Flow, Option, TransportPlan
 from wdro_cvx.proof.sparse_losses import losses_on
@@ -42,7 +43,7 @@ class _MovedRows:
         data, transport = option.group.data, option.transport
         if is_sparse(data) and (moves := _along_lines(rows, flows)):
             steps = np.pad(transport.step(moves[1]), ((0, 0), (0, data.shape[1] - transport.size)))
-            data = as_rows(data.matrix[rows], moves[0], steps)
+            data = as_rows(cast(SparseRows, data).matrix[rows], moves[0], steps)
             return _MovedRows(option, factor, rows, mass, data, flows)
         moved = _MovedRows(option, factor, rows, mass, np.asarray(data[rows]), flows)
         for block in blocks(*moved.data.shape):
@@ -161,7 +162,7 @@ def _candidates(part: _MovedRows) -> list[Array]:
     """Blocks of rows to try. Of sparse rows, only that of the largest loss."""
     if is_sparse(part.option.group.data):
         losses = np.where(part.mass > 0, part.flows[0][1].moves.loss[part.rows], -np.inf)
-        return [losses.argmax(keepdims=True)]
+        return [np.array([losses.argmax()])]
     return [np.arange(block.start, block.stop) for block in blocks(*part.data.shape)]
 
 

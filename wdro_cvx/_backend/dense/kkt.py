@@ -130,9 +130,8 @@ class System:
         is_row[block.rows] = True
         if is_late[block.rows].sum() <= len(block.columns) / _LEAST_LEVEL:
             is_row &= ~is_late  # a few equalities are safer with LAPACK's pivoting
-        is_row[np.where(degrees[low] > degrees[high], low, high)[is_row[low] & is_row[high]]] = (
-            False
-        )
+        busier = np.asarray(np.where(degrees[low] > degrees[high], low, high))
+        is_row[busier[is_row[low] & is_row[high]]] = False
         self._rows, self._core = np.flatnonzero(is_row), np.flatnonzero(is_left & ~is_row)
         self._is_sparse = ~is_left
         places = np.zeros(size, dtype=np.intp)

@@ -62,8 +62,8 @@ class RecourseOracle:
     def _refresh(self) -> None:
         """Take in what the pool has gained."""
         self._duals = np.unique(np.vstack([self._seeds, *self._pool.duals]), axis=0)
-        pieces = self._fixed.pieces(self._duals)
-        self._moves = PoolMoves(*pieces, self._data, self._transport, self._effort.options)
+        slopes, offsets = self._fixed.pieces(self._duals)
+        self._moves = PoolMoves(slopes, offsets, self._data, self._transport, self._effort.options)
         self.slope_norm = self._moves.slope_norm
 
     @property

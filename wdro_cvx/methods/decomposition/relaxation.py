@@ -30,7 +30,7 @@ _INFEASIBLE_COPIES = 8  # in one round: the first few rule out most of the other
 
 
 def _stage(case: Case) -> Stage:
-    return case.structure.stage  # type: ignore[no-any-return]
+    return case.structure.stage
 
 
 def takes_copies(model: Model, *, is_integer: bool) -> bool:
