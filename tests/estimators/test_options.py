@@ -125,3 +125,29 @@ def test_sparse_features_give_the_dense_fit():
     )
     assert sparse.robust_risk_ == pytest.approx(dense.robust_risk_, rel=2e-6)
     assert (sparse.coef_ == 0).tolist() == (dense.coef_ == 0).tolist()
+
+
+def test_multinomial_is_the_program_by_hand_and_keeps_a_class_with_no_weight():
+    X, hot = datasets.three_classes(40, 3)
+    y = hot.argmax(axis=1)
+    model = WassersteinClassifier("multinomial", 0.05, 1)
+    model.fit(np.vstack([X, X[:1]]), np.append(y, 3), np.append(np.ones(40), 0))
+    w, b = cp.Variable((3, 3)), cp.Variable((1, 3))
+    scores = X @ w.T + np.ones((40, 1)) @ b
+    loss = cp.mean(cp.log_sum_exp(scores, axis=1) - cp.sum(cp.multiply(hot, scores), axis=1))
+    slope = cp.maximum(*(cp.norm(w[k] - w[k - 1]) for k in range(3)))
+    expected = cp.Problem(cp.Minimize(loss + 0.05 * slope)).solve(cp.CLARABEL)
+    assert model.robust_risk_ == pytest.approx(expected, rel=1e-6)
+    odds = np.exp(scores.value)
+    padded = np.column_stack([odds / odds.sum(axis=1, keepdims=True), np.zeros(40)])
+    assert model.predict_proba(X) == pytest.approx(padded, abs=2e-3)
+
+
+def test_multinomial_with_two_classes_is_logistic_and_flips_need_two():
+    X, hot = datasets.three_classes(40, 3)
+    fits = [
+        WassersteinClassifier(loss, 0.05).fit(X, hot[:, 0]) for loss in ("multinomial", "logistic")
+    ]
+    assert fits[0].coef_ == pytest.approx(fits[1].coef_)
+    with pytest.raises(wd.InvalidInputError, match="flip_cost needs two classes"):
+        WassersteinClassifier("multinomial", 0.05, flip_cost=1).fit(X, hot.argmax(axis=1))

@@ -143,7 +143,8 @@ class SparseRows(NDArrayOperatorsMixin):
     def __array_function__(
         self, function: Callable[..., Any], _: Any, given: Any, options: Any
     ) -> Any:
-        first, *others = given[0] if function is np.column_stack else [None]
+        columns: Any = given[0] if function is np.column_stack else [None]
+        first, *others = columns
         if is_sparse(first) and not len(first.steps):  # labels beside the samples
             beside = sp.csr_array(np.column_stack(others))
             return SparseRows(sp.hstack([first.matrix, beside], format="csr"))

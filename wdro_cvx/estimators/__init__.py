@@ -31,9 +31,10 @@ _NEVER = float(np.finfo(np.float32).min)
 
 
 class WassersteinClassifier(ClassifierMixin, LinearModel):
-    """A linear classifier with the least worst-case loss. More classes go one against the rest.
+    """A linear classifier with the least worst-case loss.
 
-    :param loss: ``"logistic"`` or ``"hinge"``.
+    :param loss: ``"logistic"`` or ``"hinge"``, for which more classes go one against the rest; or
+        ``"multinomial"``, which fits them together, and is quickest with ``p=1``.
     :param radius: A number; ``"cv"`` for the least held-out loss, as :func:`~wdro_cvx.tune_radius`;
         or ``"auto"`` for a ``robust_risk_`` that bounds the true risk, as
         :func:`~wdro_cvx.calibrate_radius`. Where that refuses, the fit warns and cross-validates.
@@ -46,7 +47,7 @@ class WassersteinClassifier(ClassifierMixin, LinearModel):
     :param tol: The relative gap of the fit.
 
     Fitted: ``classes_``; ``coef_`` and ``intercept_``, with one row for two classes and one for
-    each class otherwise; ``radius_`` and ``robust_risk_``, numbers or else one for each class.
+    each class otherwise; ``radius_`` and ``robust_risk_``, one for each fit.
     """
 
     class_weight: Any = None
@@ -74,7 +75,10 @@ class WassersteinClassifier(ClassifierMixin, LinearModel):
         self.class_weight = class_weight
 
     def _losses(self, prediction: cp.Expression, y: cp.Expression) -> dict[str, cp.Expression]:
-        return {"logistic": cp.logistic(-y * prediction), "hinge": cp.pos(1 - y * prediction)}
+        if prediction.shape:
+            return {"multinomial": cp.log_sum_exp(prediction) - y @ prediction}
+        logistic = cp.logistic(-y * prediction)
+        return {"logistic": logistic, "hinge": cp.pos(1 - y * prediction), "multinomial": logistic}
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> WassersteinClassifier:
         X, y = validate_data(self, X, y, accept_sparse="csr", dtype=float)
@@ -86,16 +90,33 @@ class WassersteinClassifier(ClassifierMixin, LinearModel):
         weights, has_weight = weights * factors[codes], totals * factors > 0
         if has_weight.sum() < 2:
             raise InvalidInputError("y has one class with any weight, and a classifier needs two.")
+        if self.loss == "multinomial" and len(classes) > 2:
+            self._fit_together(X, codes, weights, has_weight)
+        else:
+            self._fit_apart(X, codes, weights, has_weight)
+        self.classes_ = classes
+        return self
+
+    def _fit_together(self, X: Array, codes: Array, weights: Array, has_weight: Array) -> None:
+        if self.flip_cost != np.inf:
+            raise InvalidInputError(
+                "flip_cost needs two classes. With more, use loss='logistic', or leave it out."
+            )
+        fit = self._solve(X, 1.0 * (codes[:, None] == np.flatnonzero(has_weight)), weights)
+        coef, intercept = np.zeros((len(has_weight), X.shape[1])), np.full(len(has_weight), _NEVER)
+        # Only differences of scores matter, so they are centred.
+        coef[has_weight], intercept[has_weight] = (a - a.mean(axis=0) for a in fit[:2])
+        self.coef_, self.intercept_, self.radius_, self.robust_risk_ = coef, intercept, *fit[2:]
+
+    def _fit_apart(self, X: Array, codes: Array, weights: Array, has_weight: Array) -> None:
         fits = [
             self._solve(X, np.where(codes == code, 1.0, -1.0), weights, flip_cost=self.flip_cost)
             if has_weight[code]
             else Fitted(np.zeros(X.shape[1]), _NEVER, np.nan, np.nan)
-            for code in range(len(classes) == 2, len(classes))
+            for code in range(len(has_weight) == 2, len(has_weight))
         ]
         self.coef_, self.intercept_, radii, risks = map(np.array, zip(*fits, strict=True))
         self.radius_, self.robust_risk_ = fits[0][2:] if len(fits) == 1 else (radii, risks)
-        self.classes_ = classes
-        return self
 
     def _class_factors(self, classes: Array, y: Array, totals: Array) -> Array:
         given = self.class_weight
@@ -116,17 +137,17 @@ class WassersteinClassifier(ClassifierMixin, LinearModel):
             (scores > 0).astype(int) if scores.ndim == 1 else scores.argmax(axis=1)
         ]
 
-    @available_if(lambda self: self.loss == "logistic")
+    @available_if(lambda self: self.loss in ("logistic", "multinomial"))
     def predict_proba(self, X: Any) -> Array:
-        """For the logistic loss. A robust fit pulls these towards the middle."""
+        """Not for the hinge loss. A robust fit pulls these towards the middle."""
         return np.exp(self.predict_log_proba(X))
 
-    @available_if(lambda self: self.loss == "logistic")
+    @available_if(lambda self: self.loss in ("logistic", "multinomial"))
     def predict_log_proba(self, X: Any) -> Array:
         scores = self.decision_function(X)
         if scores.ndim == 1:
             return log_expit(np.column_stack([-scores, scores]))
-        return log_softmax(log_expit(scores), axis=1)
+        return log_softmax(scores if self.loss == "multinomial" else log_expit(scores), axis=1)
 
 
 class WassersteinRegressor(RegressorMixin, LinearModel):

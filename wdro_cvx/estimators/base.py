@@ -35,7 +35,7 @@ _SEARCH_TOL = 1e-4  # of the fits that only choose a radius; held-out losses are
 
 class Fitted(NamedTuple):
     coef: Array
-    intercept: float
+    intercept: Any
     radius: float
     robust_risk: float
 
@@ -80,8 +80,10 @@ class LinearModel(BaseEstimator, ABC):
     def _solve(self, X: Array, y: Array, weights: Array, **options: Any) -> Fitted:
         radius: Any = 1.0 if isinstance(self.radius, str) else self.radius
         ball = WassersteinBall(X, radius, p=self.p, norm=self.norm, weights=weights, y=y, **options)
-        w, b = cp.Variable(X.shape[1]), cp.Variable() if self.fit_intercept else cp.Constant(0.0)
-        losses = self._losses(ball.xi @ w + b, ball.y)
+        scores = y.shape[1:]  # one, or one for each class
+        w = cp.Variable((*scores, X.shape[1]))
+        b = cp.Variable(scores) if self.fit_intercept else cp.Constant(np.zeros(scores))
+        losses = self._losses(w @ ball.xi + b, ball.y)
         if not isinstance(self.loss, str) or self.loss not in losses:
             raise InvalidInputError(f"loss must be one of {list(losses)}, not {self.loss!r}.")
         problem = Problem(cp.Minimize(expectation(losses[self.loss], ball)))
@@ -92,10 +94,10 @@ class LinearModel(BaseEstimator, ABC):
             raise cp.SolverError(f"The fit found no coefficients: its status is {problem.status}.")
         if problem.status == cp.OPTIMAL and not problem.bounds.proven:
             warnings.warn("The fit is not proven optimal.", AccuracyWarning, stacklevel=3)
-        if ball.norm == np.inf and ball.radius:
+        if ball.norm == np.inf and ball.radius and not scores:
             allowed = max(value, problem.bounds.lower + self.tol * abs(value))
             value = _zero_smallest(w, deviations(X) + ball.radius, problem.objective.expr, allowed)
-        return Fitted(np.array(w.value), float(b.value), ball.radius, float(value))
+        return Fitted(np.array(w.value), np.array(b.value)[()], ball.radius, float(value))
 
     def _chosen_radius(self, subject: Subject) -> float:
         with workers("", self.n_jobs, progress=False) as pool:

@@ -46,7 +46,7 @@ def has_block(matrix: sp.csc_array) -> bool:
     """Whether it has one that is worth handing to BLAS."""
     if matrix.nnz**1.5 < _LEAST_WORK:
         return False
-    height, width, entries = map(np.count_nonzero, _in_block(matrix))
+    height, width, entries = (int(np.count_nonzero(each)) for each in _in_block(matrix))
     return entries * min(height, width) >= _LEAST_WORK and entries >= _LEAST_FILL * height * width
 
 
