@@ -33,7 +33,8 @@ def test_against_the_regularised_fit(norm, dual, level, unit):
     kept = 30 * (1 - level)
     by_hand = (cp.sum_largest(losses, round(kept)) + 30 * 0.05 * steepest) / kept
     assert problem.solve() == pytest.approx(cp.Problem(cp.Minimize(by_hand)).solve(cp.CLARABEL))
-    assert (problem.method, problem.status, problem.bounds.proven) == ("conic", "optimal", True)
+    method = "conic" if level else "first_order"
+    assert (problem.method, problem.status, problem.bounds.proven) == (method, "optimal", True)
     certificate = wd.certify(problem.objective.expr)
     assert (certificate.lower, certificate.attained) == (pytest.approx(problem.value), False)
     assert_in_ball(ball, certificate.worst_case, ONE_HOT)
