@@ -234,7 +234,7 @@ def optima():
 @settings(max_examples=200, derandomize=True, deadline=None)
 @given(case=st.integers(0, len(CASES) - 1), digits=st.integers(-1, 8), seed=st.integers(0, 99))
 def test_no_slopes_prove_more_than_the_minimum(optima, case, digits, seed):
-    linear, value, (v, slopes, (rate,)) = optima[case]
+    linear, value, (v, (rate,), slopes) = optima[case]
     rng = np.random.default_rng(seed)
     slopes = slopes + 10.0**-digits * rng.normal(size=len(slopes))
     assert linear.risk(dual_bound.lower_bound(linear, slopes, rate * rng.uniform(0, 2), v)) <= value

@@ -23,8 +23,9 @@ from wdro_cvx.methods.warm_start import Start, WarmStart
 from wdro_cvx.proof.decision import assuming
 from wdro_cvx.proof.model import Model
 
-_FEW_COLUMNS = 60  # up to here, least squares is quicker from the samples' two moments
-_MANY_ROWS = 20_000
+_FEW_COLUMNS = 60  # with no more, other methods are quicker on many rows:
+_ROWS_FOR_MOMENTS = 20_000  # least squares from the samples' two moments,
+_ROWS_FOR_WORKING_SET = 500_000  # and the working set, which starts on a subsample
 _CANCELLED = 1e-2  # of tol: enough for an objective in which a constant cancels most of the risk
 _RESUMED_SMOOTHING = 1e-2  # at least, of the κ at which kinks appear: the kinks have moved
 
@@ -51,9 +52,11 @@ class FirstOrder(Method):
         if settings.solver.name or settings.solver.options:
             return None
         linear = _linear(form.epigraphs[0])
-        if isinstance(linear, LinearModel) and linear.curve == Square(one_sided=False):
-            is_tall = linear.size <= _FEW_COLUMNS and linear.model.count >= _MANY_ROWS
-            if is_tall and linear.p < np.inf:
+        if isinstance(linear, LinearModel) and linear.size <= _FEW_COLUMNS:
+            has_moments = linear.curve == Square(one_sided=False) and linear.p < np.inf
+            has_zeros = linear.regulariser.norm == 1  # which no other method leaves exact
+            many = _ROWS_FOR_MOMENTS if has_moments else _ROWS_FOR_WORKING_SET
+            if linear.model.count >= many and not has_zeros:
                 return None
         return "a linear model with no constraints needs only products with the samples"
 
