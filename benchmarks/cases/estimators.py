@@ -14,7 +14,11 @@ def against_logistic_cv(quick):
 
     from wdro_cvx.estimators import WassersteinClassifier
 
-    loaders = {"cancer": datasets.load_breast_cancer, "wine": datasets.load_wine}
+    loaders = {
+        "cancer": datasets.load_breast_cancer,
+        "wine": datasets.load_wine,
+        "digits": datasets.load_digits,
+    }
     for name in ["cancer"] if quick else loaders:
         features, labels = loaders[name](return_X_y=True)
         features = scale(features[:, :2] if quick else features)
@@ -22,13 +26,15 @@ def against_logistic_cv(quick):
         with warnings.catch_warnings():
             warnings.simplefilter("ignore", FutureWarning)  # of defaults that will change
             theirs, peer = timed(LogisticRegressionCV(scoring="neg_log_loss").fit, train, y)
-        for radius, factor in [("auto", 10)] if quick else [("cv", 3), ("auto", 10)]:
-            ours, model = timed(WassersteinClassifier(radius=radius).fit, train, y)
+        together = {"loss": "multinomial", "p": 1} if labels.max() > 1 else {}
+        for options, factor in [({"radius": "cv", **together}, 3), ({}, 10)][quick:]:
+            ours, model = timed(WassersteinClassifier(**options).fit, train, y)
             if (model.predict(test) != peer.predict(test)).mean() > 0.05:
                 raise DisagreementError("the two classifiers differ on over 5% of the test rows")
             losses = [log_loss(test_y, each.predict_proba(test)) for each in (model, peer)]
             note = "held-out log-loss {:.3f} against {:.3f}".format(*losses)
-            work = f'Classifier, {name}, `radius="{radius}"`'
+            given = ", ".join(f"{key}={value!r}" for key, value in options.items())
+            work = f"Classifier, {name}, " + (f"`{given}`" if given else "the defaults")
             yield Row(work, ours, "`LogisticRegressionCV`", theirs, at_most(factor), note=note)
 
 

@@ -143,11 +143,13 @@ def test_multinomial_is_the_program_by_hand_and_keeps_a_class_with_no_weight():
     assert model.predict_proba(X) == pytest.approx(padded, abs=2e-3)
 
 
-def test_multinomial_with_two_classes_is_logistic_and_flips_need_two():
+def test_multinomial_with_two_classes_is_logistic_and_more_have_conditions():
     X, hot = datasets.three_classes(40, 3)
     fits = [
         WassersteinClassifier(loss, 0.05).fit(X, hot[:, 0]) for loss in ("multinomial", "logistic")
     ]
     assert fits[0].coef_ == pytest.approx(fits[1].coef_)
+    with pytest.raises(wd.InvalidInputError, match="Pass p=1"):
+        WassersteinClassifier("multinomial", 0.05).fit(X, hot.argmax(axis=1))
     with pytest.raises(wd.InvalidInputError, match="flip_cost needs two classes"):
         WassersteinClassifier("multinomial", 0.05, flip_cost=1).fit(X, hot.argmax(axis=1))

@@ -34,7 +34,7 @@ class WassersteinClassifier(ClassifierMixin, LinearModel):
     """A linear classifier with the least worst-case loss.
 
     :param loss: ``"logistic"`` or ``"hinge"``, for which more classes go one against the rest; or
-        ``"multinomial"``, which fits them together, and is quickest with ``p=1``.
+        ``"multinomial"``, which fits them together, and then needs ``p=1``.
     :param radius: A number; ``"cv"`` for the least held-out loss, as :func:`~wdro_cvx.tune_radius`;
         or ``"auto"`` for a ``robust_risk_`` that bounds the true risk, as
         :func:`~wdro_cvx.calibrate_radius`. Where that refuses, the fit warns and cross-validates.
@@ -101,6 +101,11 @@ class WassersteinClassifier(ClassifierMixin, LinearModel):
         if self.flip_cost != np.inf:
             raise InvalidInputError(
                 "flip_cost needs two classes. With more, use loss='logistic', or leave it out."
+            )
+        if self.p != 1 and self.radius != 0:
+            raise InvalidInputError(
+                "loss='multinomial' has an exact worst case for p=1 alone, and cutting planes would "
+                "take minutes. Pass p=1, or use loss='logistic' for one class against the rest."
             )
         fit = self._solve(X, 1.0 * (codes[:, None] == np.flatnonzero(has_weight)), weights)
         coef, intercept = np.zeros((len(has_weight), X.shape[1])), np.full(len(has_weight), _NEVER)
