@@ -104,7 +104,7 @@ class WassersteinClassifier(ClassifierMixin, LinearModel):
             )
         if self.p != 1 and self.radius != 0:
             raise InvalidInputError(
-                "loss='multinomial' has an exact worst case for p=1 alone, and cutting planes would "
+                "loss='multinomial' is exact for p=1 alone, and cutting planes would "
                 "take minutes. Pass p=1, or use loss='logistic' for one class against the rest."
             )
         fit = self._solve(X, 1.0 * (codes[:, None] == np.flatnonzero(has_weight)), weights)
