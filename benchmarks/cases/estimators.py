@@ -1,6 +1,8 @@
-"""The classifier that chooses its radius, beside scikit-learn's that chooses its penalty."""
+"""Estimators that choose their radius, beside scikit-learn's that choose their penalty."""
 
 import warnings
+
+import numpy as np
 
 from ..harness import Case, DisagreementError, Row, at_most, timed
 
@@ -38,4 +40,26 @@ def against_logistic_cv(quick):
             yield Row(work, ours, "`LogisticRegressionCV`", theirs, at_most(factor), note=note)
 
 
-CASES = {"classifier-cv": Case(against_logistic_cv, peer="sklearn")}
+def against_lasso_cv(quick):
+    from sklearn.linear_model import LassoCV
+
+    from wdro_cvx.estimators import WassersteinRegressor
+
+    (n, d), rng = (30, 5) if quick else (100, 1000), np.random.default_rng(0)
+    features = rng.normal(size=(n + 1000, d))
+    target = features[:, :5].sum(axis=1) + rng.normal(size=len(features))
+    theirs, peer = timed(LassoCV().fit, features[:n], target[:n])
+    estimator = WassersteinRegressor(radius="cv", norm=np.inf)
+    ours, model = timed(estimator.fit, features[:n], target[:n])
+    errors = [np.mean((each.predict(features[n:]) - target[n:]) ** 2) for each in (model, peer)]
+    if errors[0] > 1.5 * errors[1]:
+        raise DisagreementError("our held-out error is over 1.5 times the lasso's")
+    note = "held-out squared error {:.2f} against {:.2f}".format(*errors)
+    work = f"Square-root lasso, n = {n}, d = {d:,}, `radius='cv'`"
+    yield Row(work, ours, "`LassoCV`", theirs, at_most(3), note=note)
+
+
+CASES = {
+    "classifier-cv": Case(against_logistic_cv, peer="sklearn"),
+    "lasso-cv": Case(against_lasso_cv, peer="sklearn"),
+}

@@ -22,6 +22,7 @@ _LEAST_FILL = 0.1  # of the block
 _LARGEST_CORE = 3  # times the block's width
 _MOST_NEIGHBOURS = 32  # of an unknown that is eliminated sparsely; its fill is their square
 _LEAST_LEVEL = 8  # fewer unknowns cost less in the dense factorisation than in a level of their own
+_MOST_LEVELS = 64  # each sorts every edge, with no look at the clock; more suit a sparse solver
 _REGULARISATION = 1e-9  # in place of a pivot of 0, which makes the matrix quasi-definite
 _REFINEMENTS, _REFINED = 4, 1e-11  # at most so many, to this relative residual
 
@@ -119,7 +120,7 @@ class System:
             is_pivot = is_left & is_sparse & (degrees <= _MOST_NEIGHBOURS)
             ranks = np.where(is_pivot, degrees + ties + _MOST_NEIGHBOURS * is_late, np.inf)
             is_pivot[np.where(ranks[low] > ranks[high], low, high)] = False
-            if is_pivot.sum() < _LEAST_LEVEL:
+            if is_pivot.sum() < _LEAST_LEVEL or len(self._levels) == _MOST_LEVELS:
                 break
             touched = is_pivot[low] | is_pivot[high]
             is_live[live[touched]], is_left[is_pivot] = False, False
