@@ -2,9 +2,10 @@
 
 from importlib.util import find_spec
 
+import numpy as np
 import pytest
 
-from benchmarks import harness
+from benchmarks import corruption, harness
 from benchmarks.cases import CASES
 
 
@@ -14,3 +15,11 @@ def test_both_sides_agree(name, monkeypatch):
         pytest.skip(f"needs {peer}")
     monkeypatch.setattr(harness, "MAX_RUNS", 1)
     assert list(CASES[name].run(True))  # a case raises DisagreementError
+
+
+def test_noise_raises_every_models_held_out_loss():
+    features = np.random.default_rng(0).normal(size=(300, 2))
+    target = features.sum(axis=1) + np.random.default_rng(1).normal(size=300)
+    found = corruption.losses(features, target, is_classifier=False, splits=1)
+    for name, (clean,) in found[0].items():
+        assert 0.7 < clean < 1.4 < found[1][name][0]
