@@ -30,6 +30,7 @@ def test_no_proven_claim_is_wrong(name):
     [
         pytest.param("integers", 653, id="a presolve discards the optimum beside a big-M"),
         pytest.param("integers", 795, id="a solver ends with a status that cvxpy does not know"),
+        pytest.param("spectral", 3580, id="a solver claims a ray after a bound is proven"),
         pytest.param("chance", 528, id="a value at risk is a tolerance above its variable"),
     ],
 )

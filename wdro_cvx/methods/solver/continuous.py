@@ -201,6 +201,8 @@ class _Search:
     def _best(self, name: str) -> Solved:
         """What can be said when no attempt was good enough."""
         best = self._best_point()
+        if self.lower > -np.inf:  # which refutes every ray
+            self.verdicts = [each for each in self.verdicts if each.status in _INFEASIBLE]
         if best and not (self.verdicts and best.error > _USABLE * best.solved.magnitude):
             doubt = None
             if self.precision.needs_bound and self.lower == -np.inf:
