@@ -31,12 +31,14 @@ def test_no_proven_claim_is_wrong(name):
         pytest.param("integers", 653, id="a presolve discards the optimum beside a big-M"),
         pytest.param("integers", 795, id="a solver ends with a status that cvxpy does not know"),
         pytest.param("spectral", 3580, id="a solver claims a ray after a bound is proven"),
+        pytest.param("integers", 4587, id="a risk has a tiny weight, and no duals tell it"),
+        pytest.param("constraints", 5109, id="a bounded risk is in other units than the objective"),
         pytest.param("chance", 528, id="a value at risk is a tolerance above its variable"),
     ],
 )
-def test_a_rare_case_is_not_wrong(name, seed):
+def test_a_rare_case_is_proven(name, seed):
     (outcome,) = runner.run([(name, seed)])
-    assert outcome.verdict in ("proven", "inaccurate"), str(outcome)
+    assert outcome.verdict == "proven", str(outcome)
 
 
 def claim(status, lower, upper, *, proven=True, decision=None, unit=1.0):

@@ -14,7 +14,7 @@ import numpy as np
 
 from wdro_cvx._backend.cvxpy_internals import Snapshot, set_value
 from wdro_cvx._backend.linear import Linear
-from wdro_cvx._backend.numerics import Array, allowed_gap
+from wdro_cvx._backend.numerics import Array, allowed_gap, ratio
 from wdro_cvx.errors import SolverFailedError
 from wdro_cvx.methods.epigraph import EpigraphForm, Result, Settings
 from wdro_cvx.methods.master import Answer, Master, MasterBlock
@@ -114,6 +114,21 @@ class Descent:
         if not answer.solved.has_point:
             raise Finished(answer.solved)
         return self._point(answer)
+
+    def weigh(self, point: Point) -> None:
+        """Weights in the objective's own units, for want of duals: its slope in each risk.
+
+        A risk in which it has no slope counts as much as the whole objective.
+        """
+        sizes, slopes = np.array([each.magnitude for each in self.minorants]), []
+        for epigraph, size in zip(self.form.epigraphs, sizes, strict=True):
+            point.variables.restore()
+            set_value(epigraph.variable, epigraph.variable.value + size)
+            slopes.append(self._objective() - point.objective)
+        point.variables.restore()
+        rises = np.where(np.isfinite(slopes) & ~self._held, slopes, 0.0)
+        rises = np.where(rises > 0, rises, max(abs(point.objective), rises.max()))
+        self.weights = np.where((rises > 0) & (sizes > 0), ratio(rises, sizes), self.weights)
 
     def _point(self, answer: Answer, objective: float = np.inf) -> Point:
         return Point(

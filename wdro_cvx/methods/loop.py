@@ -150,6 +150,7 @@ class Loop:
             descent.step()
         if descent.centre.objective == np.inf:
             return False
+        descent.weigh(descent.centre)
         self._take_stock(descent.proximal_term, has_moved=True)
         return True
 
@@ -161,12 +162,14 @@ class Loop:
             point = self._solve_subsample(
                 [c or s for c, s in zip(coarse, self.minorants, strict=True)]
             )
-        point = descent.evaluate(point or descent.first_point())
+        is_weighed, point = point is not None, descent.evaluate(point or descent.first_point())
         if point.objective == np.inf:
             raise InfiniteRiskError(
                 "The worst case is infinite at the starting decision. Bound the support, constrain "
                 "the decisions to the loss's domain, or give the variables a starting .value."
             )
+        if not is_weighed:
+            descent.weigh(point)
         descent.unit = max(descent.unit, abs(point.objective), descent.magnitude)
         descent.move_to(point)
 
