@@ -73,6 +73,7 @@ class Descent:
         self.result = Result(cp.USER_LIMIT, form.trivial_bound)
         self.gaps = [np.inf] * 4  # round by round
         self.centre = self.best = Point(Snapshot([]), [])
+        self._best_magnitude = 0.0
 
     @property
     def magnitude(self) -> float:
@@ -81,7 +82,10 @@ class Descent:
     @property
     def allowed(self) -> float:
         objective = self.centre.objective if self.centre.objective < np.inf else 0.0
-        allowed = allowed_gap(objective, self.magnitude, self.settings.tol)
+        magnitude = self.magnitude
+        if self.form.is_integer and self.best.objective < np.inf:  # its centre may be far worse
+            objective, magnitude = self.best.objective, self._best_magnitude
+        allowed = allowed_gap(objective, magnitude, self.settings.tol)
         return max(allowed, 1e-5 * min(self.negligible, abs(objective) or np.inf), self.noise) / 2
 
     @property
@@ -291,7 +295,7 @@ class Descent:
         room = np.array([self.settings.tol / 10 * s.magnitude + s.noise for s in self.minorants])
         is_feasible = (excesses <= room).all()
         if is_feasible and objective <= self.best.objective + _TIE * self.allowed:
-            self.best = point
+            self.best, self._best_magnitude = point, self.magnitude
         return point
 
     def move_to(self, point: Point) -> None:
