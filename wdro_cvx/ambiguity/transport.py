@@ -192,6 +192,15 @@ class Transport:
         with np.errstate(over="ignore"):
             return ratio(slope_norm, self.p * multiplier) ** (1 / (self.p - 1))
 
+    def largest_gain(self, gradients: Array, multiplier: float) -> Array:
+        """At least gᵀu − λ‖u‖ᵖ, for any shift that is no longer than the support is wide."""
+        sizes = self.slope_norm(gradients)
+        gains = self.free_gain(sizes, multiplier)
+        if self.p == np.inf or not self.is_bounded:
+            return gains
+        rates = np.maximum(sizes - multiplier * (self.p == 1), 0)
+        return np.minimum(gains, product(rates, self.widest))
+
     def free_gain(self, slope_norm: Array, multiplier: Array | float) -> Array:
         """That maximum: the conjugate of the cost."""
         length = self.free_length(slope_norm, multiplier)

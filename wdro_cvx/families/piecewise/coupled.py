@@ -13,7 +13,7 @@ import numpy as np
 
 from wdro_cvx._backend.direct import minimise
 from wdro_cvx._backend.linear import Linear
-from wdro_cvx._backend.numerics import Array, blocks, product, ratio
+from wdro_cvx._backend.numerics import Array, blocks, ratio
 from wdro_cvx._backend.program import Program
 from wdro_cvx.ambiguity.transport import Transport
 from wdro_cvx.families.piecewise.terms import FreeTerm
@@ -72,10 +72,12 @@ class CoupledTerm(FreeTerm):
         limits, every = ShiftLimits.of(transport, data), np.arange(len(rows))
 
         def bounds_by(y: Array, pieces: Array | slice) -> Array:
-            gains = self._conjugate(self._gradients[pieces] - limits.slopes(y), multiplier)
+            gains = self._transport.largest_gain(
+                self._gradients[pieces] - limits.slopes(y), multiplier
+            )
             return values[pieces] + y @ limits.offsets.T + gains[:, None]
 
-        bounds = values + self._conjugate(self._gradients, multiplier)[:, None]
+        bounds = values + self._transport.largest_gain(self._gradients, multiplier)[:, None]
         for y in self._known:
             np.fmin(bounds, bounds_by(y, slice(None)), out=bounds)
         loss, shifts = values.max(axis=0), np.zeros((len(rows), transport.rank))
@@ -95,7 +97,7 @@ class CoupledTerm(FreeTerm):
                     transport, own, gradients, multiplier, self._options.deadline
                 )
                 y = self._dual_feasible(y, k, own, multiplier)
-                gains = self._conjugate(gradients - own.slopes(y), multiplier)
+                gains = self._transport.largest_gain(gradients - own.slopes(y), multiplier)
                 gains += (y * own.offsets).sum(axis=1)
                 bounds[k, i] = np.fmin(bounds[k, i], values[k, i] + gains)
                 self._known[1, k], pieces = y, np.unique(k)
@@ -119,16 +121,6 @@ class CoupledTerm(FreeTerm):
         )
         excess = np.maximum(own - multiplier * (1 - _RESIDUAL), 0)
         return y + np.clip(ratio(excess, own - least), 0, 1)[:, None] * (of_ray - y)
-
-    def _conjugate(self, gradients: Array, multiplier: float) -> Array:
-        """At least gᵀu − λ‖u‖ᵖ, for any shift that is no longer than the support is wide."""
-        transport = self._transport
-        sizes = transport.slope_norm(gradients)
-        gains = transport.free_gain(sizes, multiplier)
-        if transport.p == np.inf or not transport.is_bounded:
-            return gains
-        rates = np.maximum(sizes - multiplier * (transport.p == 1), 0)
-        return np.minimum(gains, product(rates, transport.widest))
 
 
 def _best_moves(

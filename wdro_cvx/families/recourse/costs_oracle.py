@@ -116,7 +116,10 @@ class _Stage:
             share = np.clip(ratio(excess, own - least), 0, 1)
             heights = product(1 - share, heights) + share * planes[1][0]
             gradients = gradients + share[:, None] * (planes[1][1] - gradients)
-        bounds = [h + self._gains(g, multiplier) for h, g in (*planes, (heights, gradients))]
+        bounds = [
+            h + self._transport.largest_gain(g, multiplier)
+            for h, g in (*planes, (heights, gradients))
+        ]
         shifts = transport.confine(data, shifts * _SHORTER)
         losses = self._fixed.solve(transport.moved(data, shifts)).values
         stays = ~(losses - multiplier * transport.cost(shifts) > self._losses)
@@ -128,15 +131,6 @@ class _Stage:
             costs,
             shifts,
         )
-
-    def _gains(self, gradients: Array, multiplier: float) -> Array:
-        transport = self._transport
-        sizes = transport.slope_norm(gradients)
-        gains = transport.free_gain(sizes, multiplier)
-        if transport.p == np.inf or not transport.is_bounded:
-            return gains
-        rates = np.maximum(sizes - multiplier * (transport.p == 1), 0)
-        return np.minimum(gains, product(rates, transport.widest))
 
     def _propose(
         self, transport: Transport, limits: ShiftLimits, costs: Array, multiplier: float
