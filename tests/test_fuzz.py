@@ -33,6 +33,7 @@ def test_no_proven_claim_is_wrong(name):
         pytest.param("spectral", 3580, id="a solver claims a ray after a bound is proven"),
         pytest.param("integers", 4587, id="a risk has a tiny weight, and no duals tell it"),
         pytest.param("constraints", 5109, id="a bounded risk is in other units than the objective"),
+        pytest.param("constraints", 8092, id="an oracle's solver diverges"),
         pytest.param("chance", 528, id="a value at risk is a tolerance above its variable"),
     ],
 )

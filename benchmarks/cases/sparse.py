@@ -16,7 +16,7 @@ def logistic(quick):
 
     n, d, density = (300, 4_000, 0.01) if quick else (20_000, 50_000, 0.001)
     rng = np.random.default_rng(0)
-    features = sp.random_array((n, d), density=density, format="csr", rng=rng)
+    features = sp.random_array((n, d), density=density, format="csr", random_state=rng)
     labels = np.where(features @ rng.standard_normal(d) + rng.logistic(size=n) > 0, 1.0, -1.0)
 
     def score(w, b):

@@ -13,7 +13,7 @@ from wdro_cvx.families.link import dual_bound
 from wdro_cvx.methods.first_order import steps
 
 RNG = np.random.default_rng(0)
-FEATURES = sp.random_array((200, 12), density=0.3, format="coo", rng=RNG)
+FEATURES = sp.random_array((200, 12), density=0.3, format="coo", random_state=RNG)
 LABELS = np.sign(FEATURES @ RNG.normal(size=12) + 0.5 * RNG.normal(size=200))
 
 pytestmark = pytest.mark.filterwarnings("error::scipy.sparse.SparseEfficiencyWarning")

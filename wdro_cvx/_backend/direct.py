@@ -10,6 +10,8 @@ from wdro_cvx._backend.numerics import Array
 from wdro_cvx._backend.program import Program
 from wdro_cvx._backend.solvers import Request, run
 
+_DIVERGED = 1e50  # such entries, and NaNs, become 0: a poor proposal, but one that cannot overflow
+
 
 @dataclass(frozen=True)
 class Answer:
@@ -24,5 +26,5 @@ def minimise(program: Program, objective: Linear, deadline: float = np.inf) -> A
     form = program.standard_form(objective)
     iterate = run(form, Request(accuracy=1e-12, deadline=deadline))
     assert iterate.x is not None and iterate.y is not None
-    duals = iterate.y[rows_in(form.blocks, "zero")]
-    return Answer(np.nan_to_num(np.append(1.0, iterate.x)), np.nan_to_num(duals))
+    found = np.append(1.0, iterate.x), iterate.y[rows_in(form.blocks, "zero")]
+    return Answer(*(np.where(np.abs(each) < _DIVERGED, each, 0.0) for each in found))
