@@ -29,6 +29,7 @@ def test_no_proven_claim_is_wrong(name):
     ("name", "seed"),
     [
         pytest.param("integers", 653, id="a presolve discards the optimum beside a big-M"),
+        pytest.param("integers", 9299, id="the scaling hides a big-M"),
         pytest.param("integers", 795, id="a solver ends with a status that cvxpy does not know"),
         pytest.param("spectral", 3580, id="a solver claims a ray after a bound is proven"),
         pytest.param("integers", 4587, id="a risk has a tiny weight, and no duals tell it"),

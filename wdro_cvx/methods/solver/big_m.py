@@ -15,6 +15,7 @@ import numpy as np
 from wdro_cvx._backend.cones import NONNEGATIVE, rows_in
 from wdro_cvx._backend.linear import Linear
 from wdro_cvx._backend.numerics import Array
+from wdro_cvx._backend.scaling import equilibrate
 from wdro_cvx._backend.solvers import Request
 from wdro_cvx._backend.standard_form import StandardForm
 from wdro_cvx.errors import SolverFailedError
@@ -36,16 +37,25 @@ def _ends(form: StandardForm) -> Array:
 def suspects(form: StandardForm, x: Array, units: Array) -> Array:
     """The entries of A that are big-M's, judged at a solution of the relaxation."""
     is_whole, rows, ends = np.isin(form.columns, form.integers), form.A.indices, _ends(form)
-    sizes = units * np.delete(np.abs(x) / units, form.integers).max(initial=0)
-    rest = np.bincount(rows, np.abs(form.A.data) * sizes[form.columns] * ~is_whole, len(form.b))
     is_single = np.bincount(rows, is_whole, len(form.b)) == 1
     is_mixed = np.bincount(rows, ~is_whole, len(form.b)) > 0
-    usable = (rows_in(form.blocks, "nonnegative") & is_single & is_mixed)[rows] & (
-        ends == ends.round()
+    usable = (rows_in(form.blocks, "nonnegative") & is_single & is_mixed)[rows]
+    usable &= is_whole & (ends == ends.round())
+    if not usable.any():
+        return np.flatnonzero(usable)
+    # A big-M drags the units of its row's variables along, so they are fitted without it too.
+    others = form.A.copy()
+    others.data[usable] = 0
+    others.eliminate_zeros()
+    own = equilibrate(replace(form, A=others)).columns
+    sizes = np.minimum(
+        units * np.delete(np.abs(x) / units, form.integers).max(),
+        own * max(np.median(np.delete(np.abs(x) / own, form.integers)), 1),
     )
+    rest = np.bincount(rows, np.abs(form.A.data) * sizes[form.columns] * ~is_whole, len(form.b))
     with np.errstate(invalid="ignore"):
         side = np.abs(form.b[rows] - form.A.data * ends)
-    return np.flatnonzero(is_whole & usable & (np.abs(form.A.data) > _BIG * (rest[rows] + side)))
+    return np.flatnonzero(usable & (np.abs(form.A.data) > _BIG * (rest[rows] + side)))
 
 
 def rounded(form: StandardForm, entries: Array, values: Array) -> Array:
