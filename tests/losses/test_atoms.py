@@ -23,6 +23,8 @@ SAMPLES = RNG.uniform(0.5, 2, size=(3, 12))
 A = RNG.normal(size=(3, 3))
 # cvxpy moves some atoms between these from one release to the next.
 NLP = getattr(cp, "nlp", cp)
+IS_RECENT = hasattr(NLP, "atan")  # cvxpy 1.10 brought it, huber's t and geo_mean's axis
+CURVES = [NLP.sin, NLP.cos, NLP.tanh, NLP.normcdf, cp.abs, *([NLP.atan] if IS_RECENT else [])]
 
 
 def matrix(x):
@@ -75,12 +77,15 @@ USES = {
     ],
     "curves": lambda x: [
         *(atom(x) for atom in (cp.exp, cp.log, cp.log1p, cp.entr, cp.logistic, cp.xexp)),
-        *(atom(3 * x - 2) for atom in (NLP.sin, NLP.cos, NLP.tanh, NLP.atan, NLP.normcdf, cp.abs)),
+        *(atom(3 * x - 2) for atom in CURVES),
     ],
     "powers": lambda x: [
         cp.power(x, p, approx=approx) for p in (-1.5, 0, 0.3, 1, 2, np.pi) for approx in (0, 1)
     ],
-    "huber": lambda x: [cp.huber(x - 1, M) for M in (0, 0.3, 5)] + [cp.huber(x - 1, 0.3, t=x[0])],
+    "huber": lambda x: [
+        *(cp.huber(x - 1, M) for M in (0, 0.3, 5)),
+        *([cp.huber(x - 1, 0.3, t=x[0])] if IS_RECENT else []),
+    ],
     "entropies": lambda x: [
         atom(*pair)
         for atom in (cp.rel_entr, cp.kl_div)
@@ -103,7 +108,7 @@ USES = {
     ],
     "dotsort": lambda x: [cp.dotsort(x, A), cp.dotsort(x[:3], A[0]), cp.dotsort(x, [2.0])],
     "geo_mean": lambda x: [
-        *reductions(cp.geo_mean)(x),
+        *(reductions(cp.geo_mean)(x) if IS_RECENT else [cp.geo_mean(x)]),
         *(cp.geo_mean(x[:3], [1, 0, np.pi], approx=approx) for approx in (False, True)),
     ],
     "quadratics": lambda x: [

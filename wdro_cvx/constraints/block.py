@@ -86,7 +86,7 @@ class Stack:
 def flat(expression: cp.Expression, shape: tuple[int, ...] = ()) -> cp.Expression:
     """In row-major order, after broadcasting."""
     if expression.size < np.prod(shape):
-        expression = expression + np.zeros(shape)
+        expression = cp.multiply(np.ones(shape), expression)  # cvxpy 1.9 drops an added 0
     return expression if expression.ndim == 1 else cp.vec(expression, order="C")
 
 
