@@ -145,6 +145,6 @@ def _least_distance(normals: Array, slacks: Array) -> Array | None:
     target = np.eye(len(system))[-1]
     try:
         residual = system @ nnls(system, target)[0] - target
-    except RuntimeError:  # it ran out of iterations
+    except (RuntimeError, np.linalg.LinAlgError):  # out of iterations; singular in scipy 1.13
         return None
     return -unit * residual[:-1] / residual[-1] if -residual[-1] > _FURTHEST**-2 else None
