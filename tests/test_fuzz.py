@@ -35,6 +35,8 @@ def test_no_proven_claim_is_wrong(name):
         pytest.param("integers", 4587, id="a risk has a tiny weight, and no duals tell it"),
         pytest.param("constraints", 5109, id="a bounded risk is in other units than the objective"),
         pytest.param("constraints", 8092, id="an oracle's solver diverges"),
+        pytest.param("integers", 3161, id="the best point is found before the weights"),
+        pytest.param("integers", 5131, id="the centre is far worse than the best point"),
         pytest.param("chance", 528, id="a value at risk is a tolerance above its variable"),
     ],
 )

@@ -73,7 +73,7 @@ class Descent:
         self.result = Result(cp.USER_LIMIT, form.trivial_bound)
         self.gaps = [np.inf] * 4  # round by round
         self.centre = self.best = Point(Snapshot([]), [])
-        self._best_magnitude = 0.0
+        self._best_magnitudes = [0.0] * len(minorants)
 
     @property
     def magnitude(self) -> float:
@@ -84,7 +84,7 @@ class Descent:
         objective = self.centre.objective if self.centre.objective < np.inf else 0.0
         magnitude = self.magnitude
         if self.form.is_integer and self.best.objective < np.inf:  # its centre may be far worse
-            objective, magnitude = self.best.objective, self._best_magnitude
+            objective, magnitude = self.best.objective, float(self.weights @ self._best_magnitudes)
         allowed = allowed_gap(objective, magnitude, self.settings.tol)
         return max(allowed, 1e-5 * min(self.negligible, abs(objective) or np.inf), self.noise) / 2
 
@@ -295,7 +295,7 @@ class Descent:
         room = np.array([self.settings.tol / 10 * s.magnitude + s.noise for s in self.minorants])
         is_feasible = (excesses <= room).all()
         if is_feasible and objective <= self.best.objective + _TIE * self.allowed:
-            self.best, self._best_magnitude = point, self.magnitude
+            self.best, self._best_magnitudes = point, [each.magnitude for each in self.minorants]
         return point
 
     def move_to(self, point: Point) -> None:

@@ -65,7 +65,10 @@ def _conic_weights(A: Array, target: Array, guess: Array) -> Array | None:
         # The rows in use may go down as well as up.
         used, residual = np.flatnonzero(y), target - y @ A
         size = np.abs(residual).max()
-        change = size * nnls(np.vstack([A, -A[used]]).T, residual / size)[0]
+        try:
+            change = size * nnls(np.vstack([A, -A[used]]).T, residual / size)[0]
+        except (RuntimeError, np.linalg.LinAlgError):  # out of iterations, or singular
+            return None
         change[change < _NOISE * size] = 0
         y = y + change[: len(y)]
         y[used] = np.maximum(y[used] - change[len(y) :], 0)

@@ -197,7 +197,7 @@ def _newton_step(hessian: Array, diagonal: Array, face: Face) -> Array | None:
     if (step[free:] < least).any():
         # With H = RᵀR and the free entries first, the rest is a least-squares problem.
         target, corner = dtrtrs(root, wanted, trans=1)[0], root[free:, free:]
-        with suppress(RuntimeError):
+        with suppress(RuntimeError, np.linalg.LinAlgError):
             excess = nnls(corner, target[free:] - corner @ least)[0]
             step[free:], is_cut[free:] = least + excess, excess == 0
             target[free:] = corner @ step[free:]
