@@ -1,13 +1,15 @@
 """Integer decisions, against enumeration."""
 
-from itertools import product
+from itertools import combinations, product
 
 import cvxpy as cp
 import numpy as np
 import pytest
+from scipy.optimize import minimize_scalar
 
 import wdro_cvx as wd
 from tests.referees import X
+from wdro_cvx.methods.solver import integers
 
 
 @pytest.mark.parametrize("big", [1e3, 1e9, 1e13])
@@ -68,6 +70,34 @@ def test_integers_with_cones_need_no_other_solver(cone):
     for x.value in np.array(list(product(range(-3, 4), repeat=2))):
         values.append(objective.value)
     assert value == pytest.approx(min(values))
+
+
+@pytest.mark.parametrize("nodes, unit", [(500, 1), (500, 1e-7), (2, 1)])
+def test_the_best_few_assets_are_found(nodes, unit, monkeypatch):
+    monkeypatch.setattr(integers, "_NODES", nodes)
+    returns = np.random.default_rng(3).normal(0.01, 0.05, (20, 7))
+    ball = wd.WassersteinBall(returns * unit, 0.005 * unit)
+    w, held = cp.Variable(7, nonneg=True), cp.Variable(7, boolean=True)
+    rows = [cp.sum(w) == 1, w <= held, cp.sum(held) <= 2]
+    problem = wd.Problem(cp.Minimize(wd.cvar(-ball.xi @ w, ball, level=0.75)), rows)
+
+    def risk(share, pair):
+        losses = np.sort(-returns[:, pair] @ [share, 1 - share])
+        return losses[-5:].mean() + 0.01 * np.hypot(share, 1 - share)
+
+    best = min(
+        minimize_scalar(risk, bounds=(0, 1), args=(pair,), options={"xatol": 1e-12}).fun
+        for pair in combinations(range(7), 2)
+    )
+    assert problem.solve() / unit == pytest.approx(best)
+    assert (problem.status, problem.bounds.proven) == ("optimal", True)
+
+
+def test_a_search_along_unbounded_integers_ends():
+    ball, z = wd.WassersteinBall(np.eye(2), 0.05), cp.Variable(2, integer=True)
+    risk = wd.expectation(cp.abs(ball.xi @ z), ball)
+    problem = wd.Problem(cp.Minimize(risk), [2 * z[0] - 2 * z[1] == 1])
+    assert (problem.solve(), problem.status) == (np.inf, "infeasible")
 
 
 def test_a_named_solver_is_used_and_checked():

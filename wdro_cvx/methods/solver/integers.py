@@ -1,8 +1,10 @@
-"""Programs with integers. The bound is the solver's tree's; the incumbent is ours.
+"""Programs with integers. The bound is a tree's; the incumbent is ours.
 
 A solver accepts integers that are off by a tolerance, through which a big-M lets much pass. So its
 integers are rounded and fixed, and the rest is solved again and checked. If the value then moves,
 we add cuts, shrink the big-M's, or branch ourselves.
+
+Cones go to our own branch and cut first, and to HiGHS's tree only if that leaves a gap.
 """
 
 from __future__ import annotations
@@ -25,21 +27,14 @@ from wdro_cvx._backend.solvers import Iterate, Request, UnsuitableSolverError, r
 from wdro_cvx._backend.standard_form import StandardForm
 from wdro_cvx.errors import SolverFailedError
 from wdro_cvx.methods.solver import big_m
+from wdro_cvx.methods.solver.branch_and_cut import BranchAndCut
 from wdro_cvx.methods.solver.continuous import Continuous
 from wdro_cvx.methods.solver.outer_approximation import OuterApproximation
 from wdro_cvx.methods.solver.solved import Precision, Solved, failure
 
 _MAX_BRANCHINGS = 200  # of our own; past that the tolerances are not the cause
 _LOOSE = 0.03  # the gap of a tree whose cuts are not final
-# With a good incumbent at hand, HiGHS's heuristics and restarts cost a quarter and find nothing.
-_PROVING = {
-    "mip_allow_cut_separation_at_nodes": False,
-    "mip_allow_restart": False,
-    "mip_heuristic_effort": 0.0,
-    "mip_heuristic_run_rens": False,
-    "mip_heuristic_run_rins": False,
-    "mip_pscost_minreliable": 2,
-}
+_NODES = 500  # of our own tree, which cost about as much as the root of HiGHS's
 _OBJECTIVE_SIZE = 100.0  # solvers' tolerances on the objective are absolute, and about 1e-6
 
 
@@ -105,7 +100,16 @@ class _Tree:
             self._fix(big_m.rounded(self.form, self._big, relaxed.x[self.form.integers]))
             self._shrink(relaxed)
         self._rescale(relaxed)
-        waiting, closed, branchings = [_Node(relaxed.lower)], [np.inf], 0
+        lower, is_default = (
+            relaxed.lower,
+            self.request.name == cp.HIGHS and not self.request.options,
+        )
+        if is_default and relaxed.has_point and not (self.form.is_linear or len(self._big)):
+            if not self._is_close(lower):
+                lower = self._branch_and_cut(relaxed)
+            if lower == np.inf or self._is_close(lower):
+                return self._answer(lower)
+        waiting, closed, branchings = [_Node(lower)], [np.inf], 0
         while waiting and time.monotonic() < self.request.deadline:
             node = waiting.pop()
             if self._is_close(node.lower):
@@ -140,6 +144,45 @@ class _Tree:
             else:
                 closed.append(node.lower)
         return self._answer(min(closed + [node.lower for node in waiting]))
+
+    def _branch_and_cut(self, relaxed: Solved) -> float:
+        """A lower bound from our own tree."""
+        outer = self.outer = self._outer_approximation()
+        unit, deadline = self.scaling.unit, self.request.deadline
+
+        def fix(values: Array) -> float:
+            solved = self._fix(values)
+            self._add_cuts(outer, relaxed)
+            return solved.lower / unit if solved.proven else -np.inf
+
+        def cutoff() -> float:
+            if not self.best.has_point:
+                return np.inf
+            is_enough = self.precision.gap == np.inf
+            return -np.inf if is_enough else (self.best.value - self._allowed / 2) / unit
+
+        self._add_cuts(outer, relaxed)
+        tree = BranchAndCut(outer, relaxed.lower / unit, fix, cutoff)
+        goes_on = tree.search(_NODES, deadline)
+        if goes_on:  # unless presolve and cuts on the integers do more, as they do for set-ups
+            root = run(outer.form, replace(self.request, options={"mip_max_nodes": 1}))
+            goes_on = root.status != cp.INFEASIBLE and not root.tree_bound > tree.bound
+        while goes_on:
+            if self.request.verbose:
+                print(f"Branch and cut: from {tree.bound * unit:.7g} to {self.best.value:.7g}")
+            goes_on = tree.search(_NODES, deadline)
+        self.is_interrupted = time.monotonic() > deadline
+        is_refuted = tree.bound * unit > self.best.value + self._allowed
+        return relaxed.lower if is_refuted else tree.bound * unit
+
+    def _add_cuts(self, outer: OuterApproximation, relaxed: Solved) -> None:
+        """From the continuous programs that have not given theirs."""
+        found = [relaxed, *self._fixed.values()]
+        for solved in (each for each in found[self._fed :] if len(each.y)):
+            outer.add_dual(solved.y / self.scaling.rows)
+            if solved.has_point:
+                outer.add_point(solved.x / self.scaling.columns)
+        self._fed = len(found)
 
     def _shrink(self, relaxed: Solved) -> None:
         """Lower the big-M's as far as the incumbent, if there is one, allows."""
@@ -180,12 +223,8 @@ class _Tree:
             self.outer = self._outer_approximation()
         form = self.scaled
         if self.outer:
-            found = [relaxed, *self._fixed.values()]
-            for solved in (each for each in found[self._fed :] if len(each.y)):
-                self.outer.add_dual(solved.y / self.scaling.rows)
-                if solved.has_point:
-                    self.outer.add_point(solved.x / self.scaling.columns)
-            self._fed, form = len(found), self.outer.form
+            self._add_cuts(self.outer, relaxed)
+            form = self.outer.form
         if node.rows:
             rows = Linear.stack(node.rows)
             form = form.with_rows(rows, [(NONNEGATIVE, rows.height)])
@@ -196,8 +235,6 @@ class _Tree:
         if self.outer and self.best.has_point:
             # Any better point is worth its cuts, so only the last tree, which finds none, is whole.
             self.cutoff, request = self.best.value - self._allowed, replace(request, gap=_LOOSE)
-            if request.name == cp.HIGHS:
-                request = replace(request, options=_PROVING | request.options)
             form = form.with_rows(
                 -form.objective + self.cutoff / self.scaling.unit, [(NONNEGATIVE, 1)]
             )
@@ -218,10 +255,10 @@ class _Tree:
             self.scaled, partial(big_m.least, self.scaled, incumbent, self.continuous)
         )
 
-    def _fix(self, values: Array) -> None:
+    def _fix(self, values: Array) -> Solved:
         """Solve the continuous program at these integers, and keep it if it is the best."""
         if (key := (values + 0.0).tobytes()) in self._fixed:
-            return
+            return self._fixed[key]
         request = replace(
             self.continuous, deadline=Precision(np.inf).deadline(self.request.deadline)
         )
@@ -234,6 +271,7 @@ class _Tree:
         if solved.has_point and solved.value < self.best.value:
             solved.x[self.form.integers] = values
             self.best = solved
+        return solved
 
     def _branch(self, node: _Node, x: Array) -> list[_Node]:
         """Below, at and above the integer whose error lets the most pass."""

@@ -25,6 +25,8 @@ _LONG_ROW, _MANY_ROWS = 10, 100  # so many rows of so many entries wait until a 
 _NEAR = 0.1  # of a row's terms
 _FEW_CONES = 8  # of one size: more are one for each sample, and too many to strengthen
 _MAX_RATIO = 1e5  # a steeper tangent would only upset the solver's tolerances
+_WORST = 0.2  # of its cone's largest error: an entry with less gets no cut
+_EXACT = 1e-7  # a cone's relative error that the solver's tolerances would hide
 _INACTIVE = 1e-9  # of the largest dual
 
 
@@ -43,7 +45,7 @@ class OuterApproximation:
     def __init__(self, form: StandardForm, least: Callable[[Linear], float]) -> None:
         """``least`` bounds a map from below, over the points that could still be optimal."""
         self._form, self._program, self._least = form, Program(len(form.c) + 1), least
-        self._switches, self._waiting = Switches(form), Linear.zeros(0)
+        self.switches, self._waiting, self._given = Switches(form), Linear.zeros(0), 0
         self._cones: list[tuple[Cone, slice, Linear, _Split | None]] = []
         for cone, span in spans(form.blocks):
             rows = form.rows.take(np.arange(span.start, span.stop))
@@ -64,6 +66,18 @@ class OuterApproximation:
     def form(self) -> StandardForm:
         linear = self._program.standard_form(self._form.objective)
         return replace(linear, integers=self._form.integers)
+
+    def whole_form(self) -> StandardForm:
+        """With no row left waiting. Later cuts come from ``new_rows``."""
+        self._program.add(NONNEGATIVE, self._waiting)
+        self._waiting = Linear.zeros(0)
+        self.new_rows()
+        return self.form
+
+    def new_rows(self) -> Linear:
+        parts = self._program.cones.get(NONNEGATIVE, [])
+        rows, self._given = Linear.stack(parts[self._given :]), len(parts)
+        return rows
 
     def _split(self, cone: Cone, rows: Linear) -> _Split:
         places, first = np.arange(rows.height).reshape(-1, cone.size), 1 + (cone.kind == "rotated")
@@ -93,11 +107,11 @@ class OuterApproximation:
 
     def _factors(self, tops: Linear, entries: Linear) -> Linear:
         """One cone's factor for each entry: its product with the entry's switch, if it has one."""
-        if np.count_nonzero(switches := self._switches.of(entries)) < 2:
+        if np.count_nonzero(switches := self.switches.of(entries)) < 2:
             return tops
         top = tops.take(np.zeros(1, dtype=np.intp))
         ends = max(self._least(top), 0.0), -self._least(-top)
-        return self._switches.products(self._program, top, switches, ends)
+        return self.switches.products(self._program, top, switches, ends)
 
     def _tangents(self, split: _Split, ratios: Array) -> None:
         """part ≥ q·entry − q²·factor/2, which touches where entry = q·factor."""
@@ -117,6 +131,23 @@ class OuterApproximation:
             else:
                 cuts = (rows * ratio(z, lengths(z, np.inf)[:, None])).sum_runs(cone.size)
                 self._program.add(NONNEGATIVE, cuts.take(np.flatnonzero(z.any(axis=1))))
+
+    @np.errstate(all="ignore")
+    def separate(self, x: Array, share: float) -> bool:
+        """Cut off a solution of ``form``, if it misses a second-order cone by this share."""
+        point, found = np.append(1.0, x), False
+        for cone, _, rows, split in self._cones:
+            if split and split.parts.height:
+                shape = rows.height // cone.size, -1
+                entries, parts = (f(point).reshape(shape) for f in (split.entries, split.parts))
+                ratios = ratio(entries, split.factors(point).reshape(shape))
+                errors = np.nan_to_num(entries * ratios / 2 - parts, posinf=0).clip(0)
+                is_far = errors.sum(axis=1) > max(share, _EXACT) * parts.sum(axis=1)
+                chosen = is_far[:, None] & (errors > _WORST * errors.max(axis=1, keepdims=True))
+                if chosen.any():
+                    self._tangents(split, np.where(chosen, ratios, 0.0).ravel())
+                    found = True
+        return found
 
     @np.errstate(all="ignore")
     def add_point(self, x: Array) -> None:

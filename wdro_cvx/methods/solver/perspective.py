@@ -37,12 +37,20 @@ class Switches:
         )
         partner[rows[on_binary]] = form.columns[on_binary] + 1
         own = is_link[rows] & ~on_binary
+        sizes = np.bincount(rows, -form.A.data * on_binary, len(form.b))[rows[own]]
+        self._links = partner[rows[own]] - 1, form.columns[own], form.A.data[own] / sizes
         sides[1 * (form.A.data[own] > 0), form.columns[own]] = partner[rows[own]]
         below, above = (
             np.where(lower >= 0, sides[1], sides[0]),
             np.where(upper <= 0, sides[0], sides[1]),
         )
         self._switch = np.append(0, np.where(below == above, above, 0))
+
+    def needed(self, x: Array) -> Array:
+        """For each binary, the least value that its rows ±v ≤ M·z allow at x."""
+        needed, (switches, columns, rates) = np.zeros(len(x)), self._links
+        np.maximum.at(needed, switches, rates * x[columns])
+        return needed
 
     def of(self, entries: Linear) -> Array:
         """The binary that switches each entry off, or 0."""
