@@ -116,11 +116,23 @@ class CoupledTerm(FreeTerm):
         transport, of_ray = self._transport, self._known[0, k]
         if transport.p != 1 or transport.is_bounded:
             return y
+        if limits.is_linear and multiplier < _FLAT * self.slope_norms.max():
+            # So small a λ is lost in the solver's residual, and the ray's bound is a poor one.
+            y = _refined(y, limits, self._gradients[k], transport)
         own, least = (
             transport.slope_norm(self._gradients[k] - limits.slopes(each)) for each in (y, of_ray)
         )
         excess = np.maximum(own - multiplier * (1 - _RESIDUAL), 0)
         return y + np.clip(ratio(excess, own - least), 0, 1)[:, None] * (of_ray - y)
+
+
+def _refined(y: Array, limits: ShiftLimits, gradients: Array, transport: Transport) -> Array:
+    """y ≥ 0 after a least-norm step towards Gᵀy = g, which changes small entries by little."""
+    residuals, roots = gradients - limits.slopes(y), np.sqrt(y)
+    steps = residuals[:, None] @ np.linalg.pinv(roots[:, :, None] * limits.matrix)
+    moved = np.maximum(y + roots * steps[:, 0], 0)
+    before, after = map(transport.slope_norm, (residuals, gradients - limits.slopes(moved)))
+    return np.where((after < before)[:, None], moved, y)
 
 
 def _best_moves(
