@@ -10,7 +10,7 @@ import scipy.sparse as sp
 import wdro_cvx as wd
 from wdro_cvx.ambiguity import rows
 from wdro_cvx.families.link import dual_bound
-from wdro_cvx.methods.first_order import steps
+from wdro_cvx.methods.first_order import selection
 
 RNG = np.random.default_rng(0)
 FEATURES = sp.random_array((200, 12), density=0.3, format="coo", random_state=RNG)
@@ -24,8 +24,8 @@ def _large(monkeypatch):
     """These samples count as large, and a selection of up to 64 of them as small."""
     monkeypatch.setattr(rows, "_SMALL_ENTRIES", 0)
     monkeypatch.setattr(rows, "_QUIET_ENTRIES", 0)
-    monkeypatch.setattr(steps, "SELECTED_ENTRIES", 800)
-    monkeypatch.setattr(steps, "_ALL_ROWS", 800)
+    monkeypatch.setattr(selection, "SELECTED_ENTRIES", 800)
+    monkeypatch.setattr(selection, "_ALL_ROWS", 800)
     monkeypatch.setattr(dual_bound, "SELECTED_ENTRIES", 800)
 
 

@@ -114,11 +114,10 @@ def test_auto_is_the_calibrated_radius():
     rows, _ = independent_rows(FEATURES, LABELS, np.ones(200))  # so that the folds are the same
     features, labels = FEATURES[rows], LABELS[rows]
     found = wd.calibrate_radius(models.classifier(features, labels, 0.1, 2).problem, confidence=0.9)
-    assert fitted.radius_ == pytest.approx(found.radius, rel=1e-6)
-    worst = logistic_worst_case(
-        FEATURES, LABELS, found.radius, 2, *fitted.coef_, *fitted.intercept_
-    )
-    assert (fitted.robust_risk_, found.bound) == pytest.approx((worst, worst), rel=2e-6)
+    assert fitted.radius_ == pytest.approx(found.radius, rel=1e-4)  # its folds stop sooner
+    for radius, value in (fitted.radius_, fitted.robust_risk_), (found.radius, found.bound):
+        worst = logistic_worst_case(FEATURES, LABELS, radius, 2, *fitted.coef_, *fitted.intercept_)
+        assert value == pytest.approx(worst, rel=2e-6)
 
 
 def test_auto_warns_where_no_radius_gives_a_bound():

@@ -149,8 +149,10 @@ def test_multinomial_with_two_classes_is_logistic_and_more_have_conditions():
         WassersteinClassifier(loss, 0.05).fit(X, hot[:, 0]) for loss in ("multinomial", "logistic")
     ]
     assert fits[0].coef_ == pytest.approx(fits[1].coef_)
-    with pytest.raises(wd.InvalidInputError, match="Pass p=1"):
-        WassersteinClassifier("multinomial", 0.05).fit(X, hot.argmax(axis=1))
+    with pytest.warns(wd.AccuracyWarning, match="contains the ball of order 2"):
+        default = WassersteinClassifier("multinomial", 0.05).fit(X, hot.argmax(axis=1))
+    stated = WassersteinClassifier("multinomial", 0.05, 1).fit(X, hot.argmax(axis=1))
+    assert default.robust_risk_ == stated.robust_risk_ and default.p == 2
     with pytest.raises(wd.InvalidInputError, match="flip_cost needs two classes"):
         WassersteinClassifier("multinomial", 0.05, flip_cost=1).fit(X, hot.argmax(axis=1))
 

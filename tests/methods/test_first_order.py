@@ -12,7 +12,7 @@ from sklearn.linear_model import Lasso, LogisticRegression
 
 import wdro_cvx as wd
 from wdro_cvx.families.link import dual_bound, linear_model
-from wdro_cvx.methods.first_order import descent, objective, steps
+from wdro_cvx.methods.first_order import descent, objective, selection, steps
 
 LOSSES = {
     "logistic": lambda score, y: cp.logistic(-cp.multiply(y, score)),
@@ -116,6 +116,15 @@ def test_a_path_from_no_coefficients_to_interpolation_and_back():
     assert not w.value.any()
 
 
+def test_a_jump_from_a_tiny_radius_on_separable_samples_with_a_constant_column():
+    X = np.c_[samples(60, 8)[0], np.full(60, 0.3)]
+    y = np.where(X[:, 0] + X[:, 1] > 1, 1.0, -1.0)
+    problem, ball, *_ = stated(X, y, 1)
+    for ball.radius in (1e-4, 0.3):
+        value = solved(problem)
+    assert value == pytest.approx(stated(X, y, 0.3)[0].solve(method="cutting_plane"), rel=2e-6)
+
+
 def test_a_nearby_radius_takes_fewer_steps(capsys):
     problem, ball, *_ = stated(*samples(300, 5), 0.1)
     counts = []
@@ -147,7 +156,7 @@ def test_with_more_rows_than_a_selection_holds(monkeypatch):
     X, y = samples(1500, 4)
     X[1:, 3], scale = 0, np.array([1e9, 1, 1e-9, 1])  # and a column that a selection misses
     expected = solved(stated(X, y, 0.05)[0])
-    monkeypatch.setattr(steps, "_ALL_ROWS", 0)
+    monkeypatch.setattr(selection, "_ALL_ROWS", 0)
     assert solved(stated(X * scale, y, 0.05, scale=scale)[0]) == pytest.approx(expected, rel=1e-6)
 
 

@@ -23,7 +23,7 @@ from wdro_cvx.problem import Problem
 
 # Multiples of the natural radius: from no visible effect to a fit that all but ignores the samples.
 GRID = np.geomspace(0.01, 4, 8)
-_TIE = 1e-6  # relative; scores this close differ by the solves' tolerance alone
+TIE = 1e-6  # relative; scores this close differ by the solves' tolerance alone
 
 
 @dataclass(frozen=True, eq=False, kw_only=True, repr=False)
@@ -111,7 +111,7 @@ def tune(
         reason = next(failed, "the loss is infinite on a held-out sample")
         raise CalibrationError(f"No radius has a finite score: on some fold, {reason}.")
     least = np.nanmin(costs)
-    best = float(radii[costs <= least + _TIE * abs(least)].min())
+    best = float(radii[costs <= least + TIE * abs(least)].min())
     notes = caveats(fits)
     if best == distinct[-1] and len(distinct) > 1:
         notes.append("The best radius is the largest tried: a larger one may do better.")

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -35,25 +36,48 @@ class Trial:
 
 
 @dataclass(eq=False)
-class _Fold:
-    replica: Replica
+class Fold:
+    """The problem on some rows, or on all, and the samples on which its fits are seen."""
+
+    subject: Subject
+    options: Mapping[str, Any] | None
+    rows: Array | None
     test: Samples
-    start: Fit | None = None
+    fitted: dict[float, Fit] = field(default_factory=dict)  # those with a decision, by radius
+
+    @cached_property
+    def _replica(self) -> Replica:
+        return Replica.of(self.subject, self.options, rows=self.rows)
+
+    def start(self, radius: float) -> Fit | None:
+        """The fit at the nearest radius."""
+        return self.fitted.get(min(self.fitted, key=lambda r: abs(r - radius), default=radius))
+
+    def fit(self, radius: float) -> tuple[Fit, list[Observed]]:
+        fit = self._replica.fit(radius, self.start(radius))
+        claims = claims_of(self._replica.subject) if fit.values is not None else []
+        return fit, [claim.observe(self._replica, self.test) for claim in claims]
 
 
 class Validation:
-    """The problem on all the samples and on each fold, each starting from its last fit."""
+    """The problem on all the samples and on each fold, each starting from its nearest fit."""
 
-    def __init__(self, subject: Subject, options: Mapping[str, Any] | None, pool: Workers) -> None:
-        self.subject, self._options, self._pool = subject, options, pool
+    def __init__(
+        self,
+        subject: Subject,
+        options: Mapping[str, Any] | None,
+        pool: Workers,
+        kind: type[Fold] = Fold,
+    ) -> None:
+        self.subject, self._options, self._pool, self._kind = subject, options, pool, kind
         samples = subject.ball._samples
         # On a row with no weight, the loss may well be infinite.
         self.samples = (
             samples if samples.weights.all() else samples.take(np.flatnonzero(samples.weights))
         )
-        self._whole = _Fold(Replica.of(subject, options), self.samples)
+        self._whole = kind(subject, options, None, self.samples)
         self._on_whole: dict[float, tuple[Fit, list[Observed]]] = {}
-        self._folds: list[_Fold] = []
+        self._folds: list[Fold] = []
         self.claims = claims_of(subject)
         self.block: int | None = None
         self.fits: list[Fit] = []
@@ -62,18 +86,17 @@ class Validation:
     def use(self, splits: list[Split], block: int | None) -> None:
         subject, samples = self.subject, self.subject.ball._samples
         self._folds = [
-            _Fold(Replica.of(subject, self._options, rows=train), samples.take(test))
-            for train, test in splits
+            self._kind(subject, self._options, train, samples.take(test)) for train, test in splits
         ]
         self._rows = rows = np.concatenate([split.test for split in splits])
         weights = samples.weights[rows] / np.bincount(rows)[rows]  # a row may be tested twice
         self._weights, self.block = weights / weights.sum(), block
 
-    def _run(self, folds: list[_Fold], radius: float) -> list[tuple[Fit, list[Observed]]]:
-        jobs = [(fold.replica, radius, fold.start, fold.test) for fold in folds]
-        results = self._pool.map(_fit_and_observe, jobs)
+    def _run(self, folds: list[Fold], radius: float) -> list[tuple[Fit, list[Observed]]]:
+        results = self._pool.map(self._kind.fit, [(fold, radius) for fold in folds])
         for fold, (fit, seen) in zip(folds, results, strict=True):
-            fold.start = fold.start if fit.values is None else fit
+            if fit.values is not None:
+                fold.fitted[radius] = fit
             self.fits.append(fit)
             if fold is self._whole:
                 self._on_whole[radius] = fit, seen
@@ -82,6 +105,21 @@ class Validation:
     def whole(self, radius: float) -> tuple[Fit, list[Observed]]:
         """The fit to all the samples, seen on those."""
         return self._on_whole.get(radius) or self._run([self._whole], radius)[0]
+
+    def warm_start(self, radius: float) -> Any:
+        """For a solve on all the samples: from the nearest such fit, or else from a fold's."""
+        fits = (fold.start(radius) for fold in (self._whole, *self._folds))
+        return next((fit.warm_start for fit in fits if fit), None)
+
+    def score(self, radius: float) -> float:
+        """The first risk on the test rows, averaged over the folds; inf if one has no decision."""
+        pairs = zip(self._folds, self._run(self._folds, radius), strict=True)
+        value = self.claims[0].values
+        risks = [
+            value(seen[0].losses, fold.test.weights)[0] if seen else np.inf
+            for fold, (_, seen) in pairs
+        ]
+        return float(np.mean(risks))
 
     def obstacle(self, radius: float) -> str | None:
         fit, risk = self.whole(radius)[0], self.subject.risk
@@ -134,11 +172,3 @@ def _judged(
     slope = float(ratio(abs(bounds[k] - fitted[k]), radius * held.error[k]))
     size = abs(held.mean[k]) + held.error[k]
     return Trial(radius, held.margin(bounds, confidence), None, slope, bounds[k], limits[k], size)
-
-
-def _fit_and_observe(
-    replica: Replica, radius: float, start: Fit | None, test: Samples
-) -> tuple[Fit, list[Observed]]:
-    fit = replica.fit(radius, start)
-    claims = claims_of(replica.subject) if fit.values is not None else []
-    return fit, [claim.observe(replica, test) for claim in claims]

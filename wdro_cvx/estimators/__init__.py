@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import warnings
 from typing import Any
 
 import cvxpy as cp
@@ -11,7 +12,7 @@ from scipy.special import log_expit, log_softmax
 from wdro_cvx._backend.extras import require
 from wdro_cvx._backend.numerics import Array, ratio
 from wdro_cvx.ambiguity.inputs import read_level, read_number, read_sizes
-from wdro_cvx.errors import InvalidInputError
+from wdro_cvx.errors import AccuracyWarning, InvalidInputError
 
 require("sklearn")
 
@@ -34,8 +35,8 @@ class WassersteinClassifier(ClassifierMixin, LinearModel):
     """A linear classifier with the least worst-case loss.
 
     :param loss: ``"logistic"`` or ``"hinge"``, for which more classes go one against the rest; or
-        ``"multinomial"``, which fits them together, and then needs ``p=1``.
-    :param radius: A number; ``"cv"`` for the least held-out loss, as :func:`~wdro_cvx.tune_radius`;
+        ``"multinomial"``, which fits them together with ``p=1``, and warns if ``p`` is another.
+    :param radius: A number; ``"cv"`` for the least held-out loss;
         or ``"auto"`` for a ``robust_risk_`` that bounds the true risk, as
         :func:`~wdro_cvx.calibrate_radius`. Where that refuses, the fit warns and cross-validates.
     :param p: The order of the distance.
@@ -102,12 +103,14 @@ class WassersteinClassifier(ClassifierMixin, LinearModel):
             raise InvalidInputError(
                 "flip_cost needs two classes. With more, use loss='logistic', or leave it out."
             )
-        if self.p != 1 and self.radius != 0:
-            raise InvalidInputError(
-                "loss='multinomial' is exact for p=1 alone, and cutting planes would "
-                "take minutes. Pass p=1, or use loss='logistic' for one class against the rest."
+        if read_number(self.p, "p", low=1, infinite=True) != 1 and self.radius != 0:
+            message = (
+                "loss='multinomial' is exact for p=1 alone, so that ball is used. It contains the "
+                f"ball of order {self.p}, whose worst case is therefore at most robust_risk_. "
+                "Pass p=1, or use loss='logistic' for one class against the rest."
             )
-        fit = self._solve(X, 1.0 * (codes[:, None] == np.flatnonzero(has_weight)), weights)
+            warnings.warn(message, AccuracyWarning, stacklevel=3)
+        fit = self._solve(X, 1.0 * (codes[:, None] == np.flatnonzero(has_weight)), weights, p=1)
         coef, intercept = np.zeros((len(has_weight), X.shape[1])), np.full(len(has_weight), _NEVER)
         # Only differences of scores matter, so they are centred.
         coef[has_weight], intercept[has_weight] = (a - a.mean(axis=0) for a in fit[:2])

@@ -20,16 +20,17 @@ from wdro_cvx.analysis.held_out import folds
 from wdro_cvx.analysis.parallel import Workers, workers
 from wdro_cvx.analysis.refits import warn_if_inaccurate
 from wdro_cvx.analysis.subject import Subject, natural_radius
-from wdro_cvx.analysis.tuning import GRID, tune
+from wdro_cvx.analysis.tuning import GRID
 from wdro_cvx.analysis.validation import Validation
 from wdro_cvx.errors import AccuracyWarning, CalibrationError, InvalidInputError
+from wdro_cvx.estimators.radius import LinearFold, best_radius
 from wdro_cvx.estimators.rows import deviations, distinct_rows, independent_rows
 from wdro_cvx.modeling.risks import expectation
 from wdro_cvx.problem import Problem
 
 _FOLDS = 5
 _FALLBACK = 3.0 ** np.arange(-3, 2)  # natural radii, tried where calibration has used up its fits
-_DEFERRED = 2  # the smallest radii are the slowest to fit, so they wait until the next one wins
+_FIRST = 0.5  # natural radii: the search starts at the next one up, where fits are still quick
 _SEARCH_TOL = 1e-4  # of the fits that only choose a radius; held-out losses are far noisier
 
 
@@ -79,7 +80,8 @@ class LinearModel(BaseEstimator, ABC):
 
     def _solve(self, X: Array, y: Array, weights: Array, **options: Any) -> Fitted:
         radius: Any = 1.0 if isinstance(self.radius, str) else self.radius
-        ball = WassersteinBall(X, radius, p=self.p, norm=self.norm, weights=weights, y=y, **options)
+        options = {"p": self.p, "norm": self.norm} | options
+        ball = WassersteinBall(X, radius, weights=weights, y=y, **options)
         scores = y.shape[1:]  # one, or one for each class
         w = cp.Variable((*scores, X.shape[1]))
         b = cp.Variable(scores) if self.fit_intercept else cp.Constant(np.zeros(scores))
@@ -88,7 +90,7 @@ class LinearModel(BaseEstimator, ABC):
             raise InvalidInputError(f"loss must be one of {list(losses)}, not {self.loss!r}.")
         problem = Problem(cp.Minimize(expectation(losses[self.loss], ball)))
         if isinstance(self.radius, str):
-            ball.radius = self._chosen_radius(Subject.of(problem, None))
+            ball.radius, problem._warm_start = self._chosen_radius(Subject.of(problem, None))
         value = problem.solve(tol=self.tol)
         if w.value is None or problem.bounds is None:
             raise cp.SolverError(f"The fit found no coefficients: its status is {problem.status}.")
@@ -99,38 +101,36 @@ class LinearModel(BaseEstimator, ABC):
             value = _zero_smallest(w, deviations(X) + ball.radius, problem.objective.expr, allowed)
         return Fitted(np.array(w.value), np.array(b.value)[()], ball.radius, float(value))
 
-    def _chosen_radius(self, subject: Subject) -> float:
+    def _chosen_radius(self, subject: Subject) -> tuple[float, Any]:
+        """And a start for the fit at it."""
         with workers("", self.n_jobs, progress=False) as pool:
             if self.radius == "cv":
                 return self._tuned(subject, GRID, pool)
-            validation, rng = Validation(subject, None, pool), read_random_state(self.random_state)
-            confidence = read_confidence(self.confidence)
+            validation = Validation(subject, None, pool, LinearFold)
+            rng, confidence = read_random_state(self.random_state), read_confidence(self.confidence)
             try:
                 radius = calibrated_radius(validation, confidence, _FOLDS, None, None, rng)
             except CalibrationError as error:
-                radius = self._tuned(subject, _FALLBACK, pool)
+                radius, start = self._tuned(subject, _FALLBACK, pool)
                 message = (
                     f"{error} The cross-validated best radius, {radius:.4g}, is used instead, so "
                     "robust_risk_ is no bound on the true risk."
                 )
                 warnings.warn(message, AccuracyWarning, stacklevel=4)
-            else:
-                warn_if_inaccurate(validation.fits)
-            return radius
+                return radius, start
+            warn_if_inaccurate(validation.fits)
+            return radius, validation.warm_start(radius)
 
-    def _tuned(self, subject: Subject, grid: Array, pool: Workers) -> float:
+    def _tuned(self, subject: Subject, grid: Array, pool: Workers) -> tuple[float, Any]:
         """The best of some ascending multiples of the natural radius."""
         samples, unit = subject.ball._samples, natural_radius(subject.ball)
         if (count := min(_FOLDS, int(np.count_nonzero(samples.weights)))) < 2:
-            return unit
-        splits = folds(samples, count, None, read_random_state(self.random_state))
-        options = {"tol": max(self.tol, _SEARCH_TOL)}
-        for radii in unit * grid[_DEFERRED:], unit * grid[: _DEFERRED + 1]:
-            tuning, fits = tune(subject, radii, splits, options, pool)
-            warn_if_inaccurate(fits)
-            if tuning.radius > radii[0]:
-                break
-        return tuning.radius
+            return unit, None
+        validation = Validation(subject, {"tol": max(self.tol, _SEARCH_TOL)}, pool, LinearFold)
+        validation.use(folds(samples, count, None, read_random_state(self.random_state)), None)
+        radius = best_radius(validation, unit * grid, int(np.searchsorted(grid, _FIRST)))
+        warn_if_inaccurate(validation.fits)
+        return radius, validation.warm_start(radius)
 
     def _predictions(self, X: Any) -> Array:
         check_is_fitted(self)

@@ -106,6 +106,7 @@ class Memory:
     """What one solve of a problem leaves for the next."""
 
     start: WarmStart | None = None
+    selection: Any = None  # of the samples, by the first-order method
     _parts: list[Any] = field(default_factory=list)
     _compiled: Compiled | None = None
 

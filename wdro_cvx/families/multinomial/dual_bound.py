@@ -44,8 +44,12 @@ class Softmax:
         return sp.csr_array(self.matrix.T)
 
     @cached_property
+    def counts(self) -> Array:
+        return np.array([len(group.weights) for group in self.model.groups])
+
+    @cached_property
     def spans(self) -> list[slice]:
-        ends = np.cumsum([0, *(len(group.weights) for group in self.model.groups)])
+        ends = np.cumsum([0, *self.counts]).tolist()
         return [slice(*ends[k : k + 2]) for k in range(len(ends) - 1)]
 
     @cached_property
@@ -75,16 +79,17 @@ class Softmax:
         return (self.matrix @ v).reshape(self.shape)
 
     def scores(self, coefficients: Array) -> Array:
-        scores = np.empty((self.shape[1], len(self.model.weights)))
+        scores = coefficients[..., -1].T.repeat(self.counts, axis=1)
         for own, group, span in zip(coefficients, self.model.groups, self.spans, strict=True):
-            scores[:, span] = (group.data @ own[:, :-1].T + own[:, -1]).T
+            scores[:, span] += (group.data @ np.ascontiguousarray(own[:, :-1].T)).T
         return scores
 
     def sums(self, probabilities: Array) -> Array:
         """The gradient of E[P·scores] in the coefficients."""
         sums, rates = np.empty(self.shape), probabilities * self.model.weights
         for own, group, span in zip(sums, self.model.groups, self.spans, strict=True):
-            own[:, :-1], own[:, -1] = rates[:, span] @ group.data, rates[:, span].sum(axis=1)
+            own[:, :-1] = rates[:, span] @ group.data
+        sums[..., -1] = np.add.reduceat(rates, [span.start for span in self.spans], axis=1).T
         return sums
 
 
@@ -146,7 +151,7 @@ def _balanced(softmax: Softmax, probabilities: Array) -> Array:
         gradient += masses @ own
         hessian += own.T @ (np.diag(masses) - rates[:, span] @ probabilities[:, span].T) @ own
     steps = offsets @ np.linalg.lstsq(hessian, -gradient, _RIDGE)[0]
-    steps = steps.T.repeat([span.stop - span.start for span in softmax.spans], axis=1)
+    steps = steps.T.repeat(softmax.counts, axis=1)
     return np.asarray(probabilities * (1 + steps - (probabilities * steps).sum(axis=0)))
 
 

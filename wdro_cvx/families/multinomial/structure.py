@@ -22,7 +22,7 @@ class Multinomial:
 
     def losses(self, v: Array, data: Array) -> Array:
         slopes, offsets = self.scores.at(v)
-        scores = slopes @ data.T + offsets[:, None]
+        scores = (data @ slopes.T + offsets).T
         return np.asarray(self.weight * LogSumExp(len(scores)).value(scores[None])[0])
 
     def __str__(self) -> str:

@@ -34,13 +34,15 @@ class Outcome:
 
     point: Point
     lower: float
-    upper: float  # by the method's own count
+    upper: float  # by the method's own count; with no proof, an estimate
     is_closed: bool
 
 
 class Descent:
-    def __init__(self, objective: Objective, settings: Settings, tol: float, unit: float) -> None:
-        self._tol = tol
+    def __init__(
+        self, objective: Objective, settings: Settings, tol: float, unit: float, *, prove: bool
+    ) -> None:
+        self._tol, self._prove = tol, prove
         self._objective, self._settings, self._unit = objective, settings, unit
         self._steps, self._is_newton = Steps(objective), True
         self._round_steps = 0
@@ -69,7 +71,12 @@ class Descent:
             promised = -float(face.gradient @ direction)
             self._report(count, point)
             is_near = promised <= self._allowed(point.value) or point.value <= self._zero
-            if is_near and self._is_closed(point):
+            if is_near and not self._prove and self._is_newton and point.value > self._zero:
+                if self._seems_closed(point, promised):  # the step at hand adds several digits
+                    last = objective.at(moved(objective, point, face.step(direction)))
+                    point = last if last and last.value < point.value else point
+                    return Outcome(point, self._lower, point.value, True)
+            elif is_near and self._is_closed(point):
                 return Outcome(point, self._lower, objective.unsmoothed(point), True)
             if (renewed := self._next_round(point, np.inf if stalls % 2 else promised)) is None:
                 if (after := self._line_search(point, face, direction)) is None:
@@ -89,6 +96,19 @@ class Descent:
     @property
     def _zero(self) -> float:
         return _ZERO * self._tol * self._unit
+
+    def _seems_closed(self, point: Point, promised: float) -> bool:
+        """By what an undamped Newton step and new multipliers would still change."""
+        is_undamped = self._steps.damping <= _FIRST_DAMPING
+        return is_undamped and promised + self._gain(point) <= self._allowed(point.value)
+
+    def _gain(self, point: Point) -> float:
+        """By how much new multipliers would raise the smoothed minimum, which is a lower bound."""
+        objective = self._objective
+        if not objective.smoothing:
+            return 0.0
+        changes = point.terms.slopes - objective.multipliers
+        return objective.smoothing * float(objective.weights @ changes**2)
 
     def _is_closed(self, point: Point, *, is_last: bool = False) -> bool:
         """The proof costs a pass over the samples, so the gradient at hand is tried first."""
@@ -138,7 +158,7 @@ class Descent:
         objective, slopes = self._objective, point.terms.slopes
         before, mu = (objective.smoothing, objective.multipliers), objective.wanted_smoothing(point)
         if mu and objective.smoothing:
-            gain = mu * objective.weights @ (slopes - objective.multipliers) ** 2
+            gain = self._gain(point)
             if not promised <= _ROUND * gain or not gain:
                 return None
             least = _LEAST_SMOOTHING[self._is_newton] * objective.curve.concave_until
@@ -177,11 +197,13 @@ class Descent:
 
     def _from_origin(self, point: Point, face: Face, direction: Array) -> Array:
         """ℓ2 has no normal at 0. If this direction does not descend, the steepest one does."""
-        regulariser, step = self._objective.linear.regulariser, face.step(direction)
-        places, factors, reach = regulariser.places, regulariser.factors, regulariser(step)
-        if point.gradient @ step + point.rate * reach > face.gradient @ direction / 10:
-            step[places] = face.normal[places] / factors**2 * max(face.normal @ step, 0)
-        return face.coordinates(step)
+        step = face.step(direction)
+        slope = point.gradient @ step + point.rate * self._objective.linear.regulariser(step)
+        return (
+            direction
+            if slope <= face.gradient @ direction / 10
+            else self._steps.steepest(point, face)
+        )
 
     def _report(self, count: int, point: Point) -> None:
         if self._settings.verbose:

@@ -16,10 +16,11 @@ from wdro_cvx.families.multinomial.dual_bound import Softmax, lower_bound
 from wdro_cvx.methods.epigraph import Settings
 
 _MOST_ROUNDS, _MOST_STEPS, _PAIRS = 60, 1000, 20
-_SMOOTHING = 0.1  # μ, over the regulariser's value
+_SMOOTHING = 0.2  # μ, over the regulariser's value
 _FIRST_REACH, _LEAST_REACH = 0.3, 1e-3  # stand for that value where it is 0
 _CURVATURE = 0.05  # of the loss in a score, near a fit
 _FIRST_GAIN, _GAIN_SHRINKS = 1e-4, 0.1  # a round ends at a step that gains this share of the risk
+_SETTLED = 10  # times tol: with no proof, a round whose multipliers gain less is the last
 _GAP_SHARE = 0.8  # of the allowed gap; the certificate needs the rest
 
 
@@ -69,10 +70,11 @@ def _curvatures(softmax: Softmax) -> tuple[Array, Array]:
 
 
 def minimise(
-    softmax: Softmax, v: Array, duals: Array, settings: Settings, tol: float
-) -> tuple[Fit, float]:
-    """The last fit, and a lower bound."""
-    fit, lower, gain = replace(_at(softmax, v, duals, 1.0)[0], duals=duals), -np.inf, _FIRST_GAIN
+    softmax: Softmax, v: Array, duals: Array, settings: Settings, tol: float, *, prove: bool
+) -> tuple[Fit, float, bool]:
+    """The last fit, a lower bound, and whether the gap is closed, or else seems so."""
+    fit, lower = replace(_at(softmax, v, duals, 1.0)[0], duals=duals), -np.inf
+    gain = _FIRST_GAIN if prove else min(_FIRST_GAIN, _GAIN_SHRINKS * tol)
     of_loss, of_regulariser = _curvatures(softmax)
 
     def stop_if_late(intermediate_result: object) -> None:
@@ -98,11 +100,14 @@ def minimise(
             callback=stop_if_late,
             options=options | {"maxiter": _MOST_STEPS},
         ).x
-        fit = _at(softmax, fit.v + units * step, fit.duals, mu)[0]
-        lower = max(lower, lower_bound(softmax, fit.probabilities, fit.duals, fit.v))
+        last, (fit, value) = fit.duals, _at(softmax, fit.v + units * step, fit.duals, mu)
+        if not prove and mu * np.vdot(fit.duals - last, fit.duals - last) <= _SETTLED * tol * value:
+            return fit, lower, True
+        if prove:
+            lower = max(lower, lower_bound(softmax, fit.probabilities, fit.duals, fit.v))
         upper, gain = fit.loss + fit.reach, gain * _GAIN_SHRINKS
         if settings.verbose:
             print(f"round {count}: [{softmax.weight * lower:.9g}, {softmax.weight * upper:.9g}]")
         if upper - lower <= _GAP_SHARE * tol * abs(upper) or settings.is_late:
             break
-    return fit, lower
+    return fit, lower, upper - lower <= tol * abs(upper)

@@ -15,13 +15,15 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from wdro_cvx._backend.numerics import Array
+from wdro_cvx._backend.numerics import Array, ratio
 from wdro_cvx.families.link.curves import Logistic
 from wdro_cvx.families.link.linear_model import LinearModel
+from wdro_cvx.methods.first_order.selection import Selection
 
 TOP, KAPPA = -2, -1  # the places of t and κ in x
 _NEAR_KINK, _FAR_FROM_KINK = 0.95, 0.6  # of the κ at which it appears: smoothing goes on and off
 _FIRST_SMOOTHING = 0.2  # of that κ, which has μ's units
+_MOST_LOWERING = 2.5  # μ·E[slope²] over the value, at μ's own unit
 
 
 @dataclass(frozen=True, eq=False)
@@ -48,8 +50,10 @@ class Point:
 
 
 class Objective:
-    def __init__(self, linear: LinearModel) -> None:
+    def __init__(self, linear: LinearModel, selection: Selection) -> None:
         self.linear, self.curve, self.weights = linear, linear.curve, linear.model.weights
+        self.selection = selection
+        self._table = selection.table if selection.is_whole and selection.is_dense else None
         self.smoothing, self.multipliers = 0.0, np.empty(0)  # μ, and the slopes that go with it
         low, high = self.curve.slopes
         self._is_two_sided = low < 0
@@ -66,12 +70,16 @@ class Objective:
         kappa = float(x[KAPPA])
         if linear.p == 2 and not self._is_inside(kappa, reach):
             return None
-        margins = linear.margins(x) if margins is None else margins
+        if margins is None:
+            margins = linear.margins(x) if self._table is None else self._table @ x
         terms = self._terms(margins, reach, kappa, self.smoothing)
         value, rate = self._value(terms, reach, kappa)
         if not np.isfinite(value):
             return None
-        gradient = np.append(linear.gradient(weights * terms.slopes), [0.0, 0.0])
+        if self._table is None:
+            gradient = np.append(linear.gradient(weights * terms.slopes), [0.0, 0.0])
+        else:
+            gradient = (weights * terms.slopes) @ self._table
         if linear.p == 2 and reach:
             gradient[KAPPA] = terms.rate - rate**2
         return Point(x, margins, terms, reach, value, gradient, rate)
@@ -136,9 +144,9 @@ class Objective:
         if kappa <= self.curve.concave_until:
             return 0.0, 0.0, 0.0, 0.0
         kink = -2 * kappa * self._middle
-        value, slope, curvature = self.curve.envelope(np.array([kink]), kappa)
-        half = abs(slope[0] - self._middle)
-        return kink, value[0], half, 4 * half**2 * curvature[0]
+        value, slope, curvature = self.curve.envelope(np.array(kink), kappa)
+        half = abs(float(slope) - self._middle)
+        return kink, float(value), half, 4 * half**2 * float(curvature)
 
     def kappa_jump(self, point: Point) -> float:
         """By how much the derivative in κ jumps where the kink appears."""
@@ -165,5 +173,8 @@ class Objective:
             return self.smoothing * is_kinked
         if self.curve != Logistic():
             return _FIRST_SMOOTHING * limit
-        # On separable samples this curve is nearly flat, and a kink must not dwarf it.
-        return _FIRST_SMOOTHING * max(limit, 1 / (self.weights @ point.terms.curvatures))
+        # On separable samples this curve is nearly flat, and a kink must not dwarf it. But
+        # smoothing lowers the value by up to μ·slope²/2, which must not dwarf the value.
+        flatness = ratio(1.0, self.weights @ point.terms.curvatures)
+        most = _MOST_LOWERING * ratio(point.value, self.weights @ point.terms.slopes**2)
+        return _FIRST_SMOOTHING * max(limit, float(min(flatness, most)))

@@ -1,28 +1,20 @@
-"""The direction of a step on a face: by L-BFGS, or by Newton's method where the face is small.
-
-Newton's method takes its Hessian from a selection of rows whose size has a fixed limit. Past that
-limit nothing is held but vectors.
-"""
+"""The direction of a step on a face: by L-BFGS, or by Newton's method where the face is small."""
 
 from __future__ import annotations
 
 from collections import deque
 from contextlib import suppress
-from functools import cached_property
 
 import numpy as np
 from scipy.linalg.lapack import dpotrf, dpotrs, dtrtrs
 from scipy.optimize import nnls
 
 from wdro_cvx._backend.numerics import Array, ratio
-from wdro_cvx.ambiguity.rows import is_sparse
-from wdro_cvx.families.link.linear_model import SELECTED_ENTRIES
 from wdro_cvx.methods.first_order.faces import Face
 from wdro_cvx.methods.first_order.objective import KAPPA, TOP, Objective, Point
+from wdro_cvx.methods.first_order.selection import ROWS_PER_COLUMN
 
 _PAIRS = 12  # that L-BFGS remembers
-_ALL_ROWS = 2**17  # entries that cost less to select than a rough Hessian costs in steps
-_ROWS_PER_COLUMN = 100  # give a Hessian to about 20%
 _LEAST_ROWS_PER_COLUMN = 8  # with fewer, it is no better than its diagonal
 _LARGEST_FACE = 1000  # that is ever factorised
 _BLAS_GAIN = 20  # multiplications in a product of matrices, for each one with a vector
@@ -36,50 +28,19 @@ class Steps:
         self._objective, self._linear = objective, objective.linear
         self._pairs: deque[tuple[Array, Array, float]] = deque(maxlen=_PAIRS)
         self._count, self.damping = 0, 0.0
-        count, size = len(objective.weights), self._linear.size
-        wanted = min(max(_ROWS_PER_COLUMN * size, _ALL_ROWS // size), SELECTED_ENTRIES // size)
-        self._is_whole = count <= max(wanted, 1) or count * size <= _ALL_ROWS
-        self._rows: Array = np.arange(count)
-        if not self._is_whole:
-            self._rows = np.sort(np.random.default_rng(0).choice(count, wanted, replace=False))
-        self._weights = objective.weights[self._rows] / objective.weights[self._rows].sum()
-
-    @cached_property
-    def _table(self) -> Array:
-        table = np.zeros((len(self._rows), self._linear.size + 2))
-        table[:, :TOP] = self._linear.table(self._rows)
-        return table
-
-    @cached_property
-    def _moments(self) -> tuple[Array, Array]:
-        """Each column's mean square, after taking off this multiple of the first intercept's."""
-        linear, (places, offsets) = self._linear, self._linear.intercepts
-        signs = offsets[:, 0].repeat(linear.counts) if len(places) else None
-        squares = means = np.zeros(0)
-        if not is_sparse(linear.model.groups[0].data) and len(self._rows):
-            squares = np.einsum("i,ij,ij->j", self._weights, self._table, self._table)[:TOP]
-            if signs is not None:
-                means = (self._weights * signs[self._rows] @ self._table)[:TOP]
-        if not len(squares) or not (self._is_whole or squares[1:].all()):  # a rare column is missed
-            squares = linear.column_sums(self._objective.weights, lambda each: each * each)
-            if signs is not None:
-                means = linear.gradient(self._objective.weights * signs)
-        shifts = np.zeros(linear.size)
-        if signs is not None and squares[places[0]]:
-            shifts = means / squares[places[0]]
-            shifts[places[0]] = 0
-            squares = np.maximum(squares - shifts * means, _LEAST_DAMPING * squares)
-        return np.append(squares, [0, 0]), np.append(shifts, [0, 0])
+        self._selection = objective.selection
 
     def is_newton(self, size: int) -> bool:
         """L-BFGS runs until it has spent what Newton's method would."""
-        rows = len(self._rows)
-        if size > _LARGEST_FACE or not (self._is_whole or rows >= _LEAST_ROWS_PER_COLUMN * size):
+        rows = len(self._selection.rows)
+        if size > _LARGEST_FACE or not (
+            self._selection.is_whole or rows >= _LEAST_ROWS_PER_COLUMN * size
+        ):
             return False
         products = 2 * len(self._objective.weights) * self._linear.size + _STEP_OVERHEAD
         cost = (rows + size) * size**2 / _BLAS_GAIN / products
         return cost <= 1 + self._count / _NEWTON_STEPS and (
-            self._is_whole or rows >= _ROWS_PER_COLUMN * size / 4 or self._count > _PAIRS
+            self._selection.is_whole or rows >= ROWS_PER_COLUMN * size / 4 or self._count > _PAIRS
         )
 
     def learn(self, before: Point, face: Face, after: Point, next_face: Face) -> None:
@@ -104,14 +65,23 @@ class Steps:
         diagonal = self._diagonal(point, face)
         if is_newton and point.terms.curvatures.any():
             hessian = self._hessian(point, face)
-            for step, change in [] if self._is_whole else self._secants(face):
+            for step, change in [] if self._selection.is_whole else self._secants(face):
                 bent = hessian @ step
                 hessian += np.outer(change, change) / (step @ change)
                 hessian -= np.outer(bent, ratio(bent, step @ bent))
-            hessian[np.diag_indices_from(hessian)] += self.damping * diagonal
+            hessian.flat[:: len(hessian) + 1] += self.damping * diagonal
             if (found := _newton_step(hessian, diagonal, face)) is not None:
                 return found
         return self._quasi_newton_step(face, ratio(diagonal > 0, diagonal))
+
+    def steepest(self, point: Point, face: Face) -> Array:
+        """From ℓ2's origin, to the minimum of the diagonal model along the normal."""
+        diagonal, regulariser = self._diagonal(point, face), self._linear.regulariser
+        ray = np.zeros(len(point.x))
+        ray[regulariser.places] = face.normal[regulariser.places] / regulariser.factors**2
+        ray, is_free = ray[face.columns], ~np.isin(face.columns, regulariser.places)
+        along = ratio(face.gradient @ ray, diagonal @ ray**2) * ray
+        return -np.where(is_free & (diagonal > 0), ratio(face.gradient, diagonal), along)
 
     def _secants(self, face: Face) -> list[tuple[Array, Array]]:
         pairs = (
@@ -126,7 +96,7 @@ class Steps:
         curvature = objective.weights @ terms.curvatures
         # Where the loss is straight, that of a parabola with its value and slopes.
         curvature = curvature or ratio(objective.weights @ terms.slopes**2, 2 * point.value)
-        diagonal = curvature * self._moments[0]
+        diagonal = curvature * self._selection.moments[0]
         if face.is_curved:
             diagonal[regulariser.places] += point.rate / point.reach * regulariser.factors**2
         if face.carried is not None:
@@ -137,19 +107,23 @@ class Steps:
         return diagonal[face.columns]
 
     def _hessian(self, point: Point, face: Face) -> Array:
-        terms, rows, p = point.terms, self._rows, self._linear.p
-        table, normal = face.reduced(self._table), face.reduced(face.normal)
-        kappa = 1.0 * (face.columns == len(point.x) - 1)
-        others = []
-        if p > 1:
-            second = kappa if p == 2 else normal
-            table += np.outer(terms.couplings[rows], second)
-            others.append(np.sqrt(terms.stiffness) * second)
+        terms, selection, p = point.terms, self._selection, self._linear.p
+        roots = np.sqrt(selection.weights * terms.curvatures[selection.rows])
+        if 2 * len(face.columns) < len(point.x):
+            table = face.reduced(selection.table) * roots[:, None]
+            hessian = table.T @ table
+        else:  # picking most columns would cost more than it saves
+            table = selection.table * roots[:, None]
+            hessian = face.reduced(face.reduced(table.T @ table).T)
+        normal, kappa = face.reduced(face.normal), 1.0 * (face.columns == len(point.x) - 1)
+        if p > 1:  # each row also has its coupling times this vector
+            second, couplings = kappa if p == 2 else normal, roots * terms.couplings[selection.rows]
+            mixed = face.reduced(roots * couplings @ selection.table)
+            mixed += (couplings @ couplings + terms.stiffness) / 2 * second
+            hessian += np.outer(mixed, second) + np.outer(second, mixed)
         if p == 2 and point.reach:
-            others.append((normal - 2 * point.rate * kappa) / np.sqrt(2 * point.x[KAPPA]))
-        table *= np.sqrt(self._weights * terms.curvatures[rows])[:, None]
-        table = np.vstack([table, *others])
-        hessian = table.T @ table
+            along = normal - 2 * point.rate * kappa
+            hessian += np.outer(along, along / (2 * point.x[KAPPA]))
         if face.is_curved:
             squares = np.zeros(len(point.x))
             squares[self._linear.regulariser.places] = self._linear.regulariser.factors**2
@@ -159,7 +133,7 @@ class Steps:
 
     def _quasi_newton_step(self, face: Face, inverse: Array) -> Array:
         """The two-loop recursion (Nocedal 1980), from the diagonal of the centred columns."""
-        shifts = face.reduced(self._moments[1])
+        shifts = face.reduced(self._selection.moments[1])
         intercept = np.searchsorted(face.columns, self._linear.intercepts[0][:1])
 
         def precondition(vector: Array) -> Array:
@@ -187,7 +161,7 @@ def _newton_step(hessian: Array, diagonal: Array, face: Face) -> Array | None:
     units = np.where(signs < 0, -1, 1) / np.sqrt(np.where(sizes > 0, sizes, 1))
     order, free = np.argsort(signs != 0, kind="stable"), np.count_nonzero(signs == 0)
     scaled = (hessian * units * units[:, None]).take(order, axis=0).take(order, axis=1)
-    scaled[np.diag_indices_from(scaled)] += _LEAST_DAMPING
+    scaled.flat[:: len(scaled) + 1] += _LEAST_DAMPING
     root, has_failed = dpotrf(scaled)
     if has_failed or not np.isfinite(root.trace()):
         return None
