@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
-from itertools import chain, repeat
+from itertools import chain
 from math import isclose, prod
 
 import numpy as np
@@ -16,9 +16,17 @@ from wdro_cvx._backend.numerics import Array
 from wdro_cvx.losses.forms import Forms
 from wdro_cvx.losses.functions import SQRT, SQUARE, Curve, Function, Maximum, Product
 from wdro_cvx.losses.graph import Graph, Layer
+from wdro_cvx.losses.terms import (
+    NONE,
+    Monomial,
+    Terms,
+    add,
+    are_affine,
+    by_row,
+    select,
+    stacked,
+)
 
-NONE = -1  # in place of a column of the data
-Monomial = tuple[int, int, int]  # an entry of v, then two columns, the larger first
 CONSTANT: Monomial = (0, NONE, NONE)
 _MAX_TERMS = 2_000_000  # of one product: past it, the terms would take gigabytes
 _SAME_RATIO = 1e-14  # the rounding that a few products leave in a coefficient
@@ -37,12 +45,12 @@ class Symbol:
 class Polynomial:
     """Affine in v, of degree at most 2 in the data, plus multiples of symbols."""
 
-    terms: dict[Monomial, float] = field(default_factory=dict)
+    terms: Terms = field(default_factory=dict)
     symbols: dict[Symbol, float] = field(default_factory=dict)
 
     @property
     def is_affine(self) -> bool:
-        return not self.symbols and all(second == NONE for _, _, second in self.terms)
+        return not self.symbols and are_affine(self.terms)
 
     @property
     def uses_decisions(self) -> bool:
@@ -55,7 +63,7 @@ class Polynomial:
     @property
     def varying(self) -> Polynomial:
         """The plain terms that depend on the data."""
-        return Polynomial({key: size for key, size in self.terms.items() if key[1] != NONE})
+        return Polynomial(select(self.terms, with_data=True))
 
     def sole_symbol(self) -> tuple[Symbol, float] | None:
         return next(iter(self.symbols.items())) if len(self.symbols) == 1 else None
@@ -78,9 +86,7 @@ class Polynomial:
 
     def offset(self) -> Linear:
         """The terms free of the data."""
-        return forms(
-            [Polynomial({k: c for k, c in self.terms.items() if k[1] == NONE})], []
-        ).offsets
+        return forms([Polynomial(select(self.terms, with_data=False))], []).offsets
 
 
 def _inputs(symbols: Iterable[Symbol]) -> list[Polynomial]:
@@ -89,30 +95,28 @@ def _inputs(symbols: Iterable[Symbol]) -> list[Polynomial]:
 
 def combine(parts: Iterable[tuple[float, Polynomial]]) -> Polynomial:
     """A linear combination."""
-    terms: dict[Monomial, float] = defaultdict(float)
+    terms: list[tuple[float, Terms]] = []
     symbols: dict[Symbol, float] = defaultdict(float)
     for factor, part in parts:
-        for key, size in part.terms.items():
-            terms[key] += factor * size
+        terms.append((factor, part.terms))
         for symbol, size in part.symbols.items():
             symbols[symbol] += factor * size
-    return Polynomial(
-        {key: size for key, size in terms.items() if size},
-        {symbol: size for symbol, size in symbols.items() if size},
-    )
+    return Polynomial(add(terms), {symbol: size for symbol, size in symbols.items() if size})
 
 
 def forms(affine: Sequence[Polynomial], columns: Sequence[int]) -> Forms:
     """Affine polynomials as forms over the given columns."""
-    place = {column: j for j, column in enumerate(columns)}
-    slopes, offsets = [], []
-    for k, polynomial in enumerate(affine):
-        for (entry, column, _), size in polynomial.terms.items():
-            if column == NONE:
-                offsets.append((k, entry, size))
-            else:
-                slopes.append((k * len(place) + place[column], entry, size))
-    return Forms(linear(slopes, len(affine) * len(place)), linear(offsets, len(affine)))
+    owners, terms = stacked([each.terms for each in affine])
+    known, has_data = np.asarray(columns, dtype=np.intp), terms.columns != NONE
+    slopes, offsets = terms.where(has_data), terms.where(~has_data)
+    places = np.full(max(known.max(initial=0), slopes.columns.max(initial=0)) + 1, NONE)
+    places[known] = np.arange(len(known))
+    assert (places[slopes.columns] != NONE).all()
+    rows = owners[has_data] * len(known) + places[slopes.columns]
+    return Forms(
+        Linear(len(affine) * len(known), rows, slopes.entries, slopes.sizes),
+        Linear(len(affine), owners[~has_data], offsets.entries, offsets.sizes),
+    )
 
 
 def linear(triplets: list[tuple[int, int, float]], height: int) -> Linear:
@@ -127,27 +131,27 @@ def expand(graph: Graph) -> Polynomial:
 
 def expand_all(graph: Graph) -> list[Polynomial]:
     # Most entries of the state are one monomial. A Polynomial for each is slow on wide data.
-    monomials: dict[int, Monomial] = {k: (k, NONE, NONE) for k in range(graph.decisions)}
-    monomials |= {graph.decisions + j: (0, j, NONE) for j in range(graph.columns)}
+    entries, columns = np.full((2, graph.width), NONE)  # of the monomials; else NONE
+    entries[: graph.decisions], entries[graph.data_slice] = np.arange(graph.decisions), 0
+    columns[graph.data_slice] = np.arange(graph.columns)
     factors, others = np.ones(graph.width), dict[int, Polynomial]()
 
     def rows(linear: Linear) -> list[Polynomial]:
-        terms: list[dict[Monomial, float]] = [{} for _ in range(linear.height)]
+        sizes, is_plain = linear.vals * factors[linear.cols], entries[linear.cols] != NONE
+        places = linear.cols[is_plain]
+        terms = by_row(
+            linear.height, linear.rows[is_plain], entries[places], columns[places], sizes[is_plain]
+        )
         parts: dict[int, list[tuple[float, Polynomial]]] = defaultdict(list)
-        triplets = linear.rows, linear.cols, linear.vals * factors[linear.cols]
-        for row, column, size in zip(*(each.tolist() for each in triplets), strict=True):
-            if (key := monomials.get(column)) is None:
-                parts[row].append((size, others[column]))
-            elif total := terms[row].pop(key, 0.0) + size:
-                terms[row][key] = total
+        triplets = (each[~is_plain].tolist() for each in (linear.rows, linear.cols, sizes))
+        for row, column, size in zip(*triplets, strict=True):
+            parts[row].append((size, others[column]))
         plain = enumerate(map(Polynomial, terms))
         return [combine([(1, each), *parts[k]]) if k in parts else each for k, each in plain]
 
     for layer in graph.layers:
         if (found := _decisions_times_data(layer, graph)) is not None:
-            entries, columns, factors[layer.outputs] = found
-            keys = zip(entries.tolist(), columns.tolist(), repeat(NONE))
-            monomials.update(zip(layer.outputs.tolist(), keys, strict=True))
+            entries[layer.outputs], columns[layer.outputs], factors[layer.outputs] = found
             continue
         inputs, arity = rows(layer.inputs), layer.function.arity
         for k, column in enumerate(layer.outputs.tolist()):

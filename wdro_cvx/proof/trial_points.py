@@ -51,17 +51,13 @@ def _refutation(
     own, size = moves.shifts(rows), _size(transport, data)
     far = _FAR * size if transport.p < np.inf else transport.radius
     rays = far * _directions(len(rows), transport.rank)
-    points, shifts = _allowed(transport, data, np.concatenate([0 * own, own, rays, -rays]))
+    points, lengths = _allowed(transport, data, np.concatenate([0 * own, own, rays, -rays]))
     values, gradients = loss.gradients(points)
     # Then the best move for the loss's tangent at each of those, and a short one along it.
-    gradients = transport.pull(np.where(np.isfinite(gradients), gradients, 0.0))
-    best = np.minimum(transport.free_length(transport.slope_norm(gradients), multipliers[-1]), far)
-    steepest = transport.steepest(gradients)
-    along = np.concatenate([steepest * best[:, None], steepest * transport.radius])
-    more, more_shifts = _allowed(transport, data, along)
+    more, further = _allowed(transport, data, _along(transport, gradients, multipliers[-1], far))
     values = np.concatenate([values, loss.values(more)])
 
-    lengths = transport.length(np.concatenate([shifts, more_shifts]))
+    lengths = np.concatenate([lengths, further])
     charges = multipliers[:, None] * transport.cost_of(lengths)  # (branches, points)
     bounds = np.array([flow.moves.bound[rows] for flow in flows])
     excess = values - charges - bounds[:, np.arange(len(values)) % len(rows)]
@@ -82,6 +78,13 @@ def _refutation(
     return None
 
 
+def _along(transport: Transport, gradients: Array, multiplier: float, far: float) -> Array:
+    gradients = transport.pull(np.where(np.isfinite(gradients), gradients, 0.0))
+    best = np.minimum(transport.free_length(transport.slope_norm(gradients), multiplier), far)
+    steepest = transport.steepest(gradients)
+    return np.concatenate([steepest * best[:, None], steepest * transport.radius])
+
+
 def _sensitivity(option: Option, v: Array, points: Array) -> Array:
     """The size of the terms inside the loss, which may cancel in its value.
 
@@ -99,12 +102,12 @@ def _sensitivity(option: Option, v: Array, points: Array) -> Array:
 
 
 def _allowed(transport: Transport, data: Array, shifts: Array) -> tuple[Array, Array]:
-    """Points of the support and their shifts, for several runs of shifts of the same rows."""
+    """Points of the support and their distances, for several runs of shifts of the same rows."""
     origins = data[np.arange(len(shifts)) % len(data)]
     shifts = transport.confine(origins, shifts)
     if transport.coupled:  # a cut may overstep a facet by the rounding of the uncut shift
         shifts = transport.confine(origins, shifts)
-    return transport.moved(origins, shifts), shifts
+    return transport.moved(origins, shifts), transport.length(shifts)
 
 
 def _size(transport: Transport, data: Array) -> float:

@@ -11,6 +11,7 @@ from wdro_cvx.ambiguity.transport import Transport
 from wdro_cvx.losses.atoms import MAX_PIECES
 from wdro_cvx.losses.forms import Forms
 from wdro_cvx.losses.polynomials import Polynomial, Symbol, count_pieces, forms, parts, pieces
+from wdro_cvx.losses.terms import Monomial
 
 _FEW_PIECES = 256  # past it, generating them is quicker where that is always exact
 _GROWTH = 2  # a loss with no more pieces than this for each affine part as written stays small
@@ -98,7 +99,7 @@ def _split(loss: Polynomial, transport: Transport) -> list[Polynomial]:
         owners |= dict.fromkeys(columns, key)
     if len(clusters) < 2:
         return []
-    summands = {key: Polynomial({}, symbols) for key, (_, symbols) in clusters.items()}
+    terms: dict[int, dict[Monomial, float]] = {key: {} for key in clusters}
     for monomial, size in loss.terms.items():
-        summands.setdefault(owners.get(monomial[1], -1), Polynomial()).terms[monomial] = size
-    return list(summands.values())
+        terms.setdefault(owners.get(monomial[1], -1), {})[monomial] = size
+    return [Polynomial(own, clusters[key][1] if key >= 0 else {}) for key, own in terms.items()]

@@ -18,6 +18,7 @@ from wdro_cvx.losses.atoms import RULES
 from wdro_cvx.losses.expression import constant, translate
 from wdro_cvx.losses.graph import GraphBuilder
 from wdro_cvx.losses.polynomials import NONE, Polynomial, expand_all, forms
+from wdro_cvx.losses.terms import Monomial
 
 
 @dataclass(frozen=True, eq=False)
@@ -147,7 +148,8 @@ def _split(polynomial: Polynomial) -> tuple[Weights, Polynomial]:
     """The weight of each entry of y in its plain terms, and what remains."""
     if not polynomial.plain.is_affine:
         raise NotLinear
-    weights: Weights = {}
+    terms: dict[int, dict[Monomial, float]] = {}
     for (entry, column, _), size in polynomial.terms.items():
-        weights.setdefault(column, Polynomial()).terms[entry, NONE, NONE] = size
+        terms.setdefault(column, {})[entry, NONE, NONE] = size
+    weights = {column: Polynomial(own) for column, own in terms.items()}
     return weights, Polynomial(weights.pop(NONE, Polynomial()).terms, polynomial.symbols)

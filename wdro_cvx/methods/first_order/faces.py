@@ -35,11 +35,18 @@ class Face:
         if self.carried is not None:
             gradients = gradients.copy()
             gradients[..., TOP] += gradients @ self.carried
-        return gradients.take(self.columns, axis=-1)
+        return self._picked(gradients)
+
+    def _picked(self, entries: Array) -> Array:
+        """A view if the columns are consecutive, as for ℓ2: L-BFGS then copies no pairs."""
+        columns = self.columns
+        if len(columns) and columns[-1] - columns[0] < len(columns):
+            return entries[..., columns[0] : columns[-1] + 1]
+        return entries.take(columns, axis=-1)
 
     def coordinates(self, step: Array) -> Array:
         """Of a step in x, or of its part that the face allows."""
-        return (step if self.carried is None else step - step[TOP] * self.carried)[self.columns]
+        return self._picked(step if self.carried is None else step - step[TOP] * self.carried)
 
     def step(self, coordinates: Array) -> Array:
         """In x, cut off at the edges."""
