@@ -10,6 +10,7 @@ import pytest
 
 import wdro_cvx as wd
 from benchmarks import datasets, models
+from benchmarks.baselines import by_hand
 from tests.referees import X
 from wdro_cvx._backend import program
 from wdro_cvx.errors import AccuracyWarning, SaturationWarning
@@ -124,6 +125,17 @@ def test_many_rows_go_to_the_working_set_and_restart_warm(capsys):
     small.solved(method="working_set", verbose=True)
     assert len(capsys.readouterr().out.splitlines()) <= cold - 2
     assert small.value == pytest.approx(small.solved(method="conic").value, rel=2e-6)
+
+
+def test_a_path_of_radii_stays_exact_when_its_samples_change():
+    returns = datasets.returns(1200, 4)
+    model = models.mean_cvar(returns[:600], 0.001, 1)
+    for k, model.ball.radius in enumerate(np.linspace(0.001, 0.0015, 6)):
+        samples = returns[:600] if k < 5 else returns[600:, ::-1]
+        model.ball.update(samples)
+        expected = by_hand.robust_mean_cvar(samples, model.ball.radius)
+        assert model.solved(method="working_set").value == pytest.approx(expected, rel=2e-6)
+        assert model.problem.status == "optimal"
 
 
 def test_a_program_that_is_too_large_names_the_method_that_works(monkeypatch):

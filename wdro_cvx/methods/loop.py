@@ -60,6 +60,7 @@ class Loop:
         self._descent = Descent(form, minorants, settings, master or Master(form, settings))
         self.result = self._descent.result
         self._is_sharp = False  # whether the kinks near the centre are modelled exactly
+        self._began_near = False  # whether the first move from a warm start crossed few of them
 
     def run(self, starts: list[Start]) -> Result:
         try:
@@ -136,23 +137,37 @@ class Loop:
     @property
     def end(self) -> Start:
         descent = self._descent
-        return Start(descent.centre.xs, descent.unit, min(descent.damping, 1e-3))
+        risks = np.array([each.upper for each in self.result.risk_bounds])
+        damping = min(descent.damping, 1e-3)
+        return Start(descent.centre.xs, descent.unit, damping, risks, self._began_near)
 
     def _resume(self, start: Start) -> bool:
         """Step from where a similar problem ended. False if that leads nowhere."""
         descent = self._descent
-        values = (s.evaluate(x) for s, x in zip(self.minorants, start.xs, strict=True))
-        if not all(np.isfinite(value) for value in values):
+        risks = np.array([s.evaluate(x) for s, x in zip(self.minorants, start.xs, strict=True)])
+        if not np.isfinite(risks).all():
             return False
         descent.unit, descent.damping = start.unit, max(start.damping, 1e-5)
         descent.move_to(Point(Snapshot([]), start.xs))  # not feasible, only a place to model from
+        is_piecewise = all(each.has_kinks and not each.is_smooth for each in self.minorants)
+        if is_piecewise and start.is_near(risks):  # the nearest kinks hold the minimum: no step
+            self._sharpen()
+        has_bound = False
         with suppress(SolverFailedError):
-            descent.step()
+            has_bound = self._is_sharp and is_piecewise and descent.bound()
+            if not has_bound:
+                descent.step()
         if descent.centre.objective == np.inf:
             return False
+        self._began_near = all(each.is_settled() for each in self.minorants)
         descent.weigh(descent.centre)
-        self._take_stock(descent.proximal_term, has_moved=True)
+        self._take_stock(np.inf if has_bound else descent.proximal_term, has_moved=True)
         return True
+
+    def _sharpen(self) -> None:
+        self._is_sharp = True
+        for minorant in self.minorants:
+            minorant.sharpen()
 
     def _begin(self) -> None:
         descent = self._descent
@@ -229,9 +244,7 @@ class Loop:
         small = promised <= descent.allowed
         if not self._is_sharp and any(minorant.has_kinks for minorant in self.minorants):
             if small or not has_moved or all(each.is_settled() for each in self.minorants):
-                self._is_sharp = True
-                for minorant in self.minorants:
-                    minorant.sharpen()
+                self._sharpen()
             return descent.is_closed()
         if not self.form.is_convex:
             enough = max(descent.allowed / 10, descent.negligible / 100)

@@ -2,13 +2,16 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
 from wdro_cvx._backend.numerics import Array
 
 _FURTHEST = 3.0  # times the last change of the radii, over which its trend is trusted
+_SURPRISE = (
+    0.1  # of the change that the trend foretells: more means that something else has changed
+)
 
 
 @dataclass(frozen=True, eq=False)
@@ -18,6 +21,13 @@ class Start:
     xs: list[Array]
     unit: float
     damping: float
+    risks: Array = field(default_factory=lambda: np.empty(0))
+    began_near: bool = False  # whether that loop's first move crossed few kinks
+    room: Array | None = None  # around ``risks``, if a trend foretold them
+
+    def is_near(self, risks: Array) -> bool:
+        """Whether, with these risks at xs, it should be as near the minimum as the last start."""
+        return self.room is not None and bool((np.abs(risks - self.risks) <= self.room).all())
 
 
 @dataclass(frozen=True, eq=False)
@@ -40,5 +50,9 @@ class WarmStart:
         share = float(wanted @ last / (last @ last)) if last.any() else 0.0
         if not 0 < abs(share) <= _FURTHEST or not np.allclose(wanted, share * last, atol=0):
             return [self.end]
-        pairs = zip(self.end.xs, self.before.end.xs, strict=True)
-        return [replace(self.end, xs=[x + share * (x - old) for x, old in pairs]), self.end]
+        end, old = self.end, self.before.end
+        start = replace(end, xs=[x + share * (x - y) for x, y in zip(end.xs, old.xs, strict=True)])
+        if end.began_near and len(end.risks) == len(old.risks) == len(radii):
+            change = share * (end.risks - old.risks)
+            start = replace(start, risks=end.risks + change, room=_SURPRISE * np.abs(change))
+        return [start, end]
