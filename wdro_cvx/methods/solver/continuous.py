@@ -24,6 +24,7 @@ _UNBOUNDED = {cp.UNBOUNDED, cp.UNBOUNDED_INACCURATE}
 _REFINEMENTS = 3  # each gains up to nine digits
 _NEGLIGIBLE = 1e-8  # in scaled units: an entry that the solver cannot tell from 0
 _LEAST_UNIT = 1e-4  # of the equilibrated one, which far bounds may have inflated
+_INSIDE = 0.3  # of the gap that is wanted: as early a stop as still gives a useful bound
 _USABLE = 1e-3  # the relative error of a point that outweighs an unproven verdict
 
 
@@ -82,7 +83,21 @@ class _Search:
                     return replace(self._at_limit(iterate), is_interrupted=True)
                 if request is not requests[-1] and (turn or iterate.y is None):
                     break
+        if self.precision.needs_bound and self.lower == -np.inf and (best := self._best_point()):
+            self._bound_from_inside(best.scaling, requests[-1])
         return self._best(requests[0].name)
+
+    def _bound_from_inside(self, scaling: Scaling, request: Request) -> None:
+        """From an earlier iterate, whose dual gives weight to the nearly active rows too.
+
+        Where the active rows are flat but for rounding, as cuts at a minimum are, only that dual
+        has terms large enough for its equations to hold to rounding.
+        """
+        scaled = scaling.apply(self.form)
+        accuracy = _INSIDE * min(self.precision.gap, _USABLE)
+        iterate = run(scaled, replace(request, accuracy=accuracy))
+        if iterate.x is not None and iterate.y is not None and np.isfinite(iterate.x).all():
+            self.lower = claims.lower_bound(scaled, iterate.x, iterate.y) * scaling.unit
 
     def _scalings(self) -> Iterator[Scaling]:
         """Ways to scale the data, each followed by the units of the point that it led to."""
