@@ -80,7 +80,7 @@ class Compiled:
                 f"cvxpy has no conic form for {' or '.join(sorted(names)) or 'this problem'}. "
                 "Write that constraint with other cones."
             ) from error
-        stuffed, matrix, b = data[PARAM_PROB], sp.csc_array(data["A"]), data["b"]
+        stuffed, matrix, b = data[PARAM_PROB], data["A"].tocsc(), data["b"]
         matrix.eliminate_zeros()
         if np.isnan(b).any() or not np.isfinite(matrix.data.sum() + data["c"].sum()):
             raise InvalidInputError("The objective or a constraint has a NaN or infinite constant.")
@@ -115,10 +115,7 @@ class Compiled:
             blocks.append((NONNEGATIVE, 2 * len(booleans)))
         costs = np.append(np.ravel(self._inverse[-1][OFFSET]), data["c"][self._columns])
         form = StandardForm.of(Linear.of(costs[None]), rows, blocks, len(costs))
-        curvature = None
-        if data.get("P") is not None and data["P"].count_nonzero():
-            curvature = sp.csc_array(data["P"])[self._columns][:, self._columns]
-            curvature = sp.csc_array((curvature + curvature.T) / 2)
+        curvature = None if data.get("P") is None else _symmetric(data["P"].tocsc(), places[1:] - 1)
         self.form = replace(form, P=curvature, integers=np.union1d(booleans, integers) - 1)
 
     @property
@@ -144,6 +141,15 @@ class Compiled:
 def has_integers(problem: cp.Problem) -> bool:
     sets = any(isinstance(each, cp.FiniteSet) for each in problem.constraints)
     return sets or problem.is_mixed_integer()
+
+
+def _symmetric(matrix: sp.csc_array, places: Array) -> sp.csc_array | None:
+    """(P + Pᵀ)/2, with entry j at ``places[j]``. Those at −1 are empty. None if it is 0."""
+    size, columns = places.max() + 1, places.repeat(np.diff(matrix.indptr))
+    kept = matrix.data != 0
+    one, other, halves = places[matrix.indices[kept]], columns[kept], matrix.data[kept] / 2
+    both = Linear(size, one, other, halves) + Linear(size, other, one, halves)
+    return sp.csc_array(both.compressed(size), shape=(size, size)) if kept.any() else None
 
 
 def _blocks(dims: Any) -> Blocks:

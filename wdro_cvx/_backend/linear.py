@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import accumulate
 
 import numpy as np
 import scipy.sparse as sp
@@ -59,7 +60,7 @@ class Linear:
     def stack(parts: Sequence[Linear]) -> Linear:
         if len(parts) <= 1:
             return parts[0] if parts else Linear.zeros(0)
-        starts = np.cumsum([0, *(part.height for part in parts)])
+        starts = [0, *accumulate(part.height for part in parts)]
         rows = [part.rows + start for part, start in zip(parts, starts, strict=False)]
         return Linear._joined(int(starts[-1]), rows, parts)
 
@@ -88,7 +89,10 @@ class Linear:
         return Linear._joined(int(starts[-1]) * count, rows, parts)
 
     def __add__(self, other: Linear | Array | float) -> Linear:
-        return Linear.total([self, other if isinstance(other, Linear) else Linear.constant(other)])
+        other = other if isinstance(other, Linear) else Linear.constant(other)
+        if other.height == self.height:
+            return Linear._joined(self.height, [self.rows, other.rows], [self, other])
+        return Linear.total([self, other])
 
     def __sub__(self, other: Linear | Array | float) -> Linear:
         return self + -other
@@ -116,16 +120,15 @@ class Linear:
 
     def tile(self, count: int) -> Linear:
         rows = (np.arange(count)[:, None] * self.height + self.rows).ravel()
-        return Linear(
-            count * self.height, rows, np.tile(self.cols, count), np.tile(self.vals, count)
-        )
+        cols, vals = (each[None].repeat(count, axis=0).ravel() for each in (self.cols, self.vals))
+        return Linear(count * self.height, rows, cols, vals)
 
     def take(self, sources: Array) -> Linear:
         """The rows ``sources``, which may repeat."""
         sources = sources.ravel()
         counts = np.bincount(self.rows, minlength=self.height)
         sizes = counts[sources]
-        rows = np.repeat(np.arange(len(sources)), sizes)
+        rows = np.arange(len(sources)).repeat(sizes)
         shift = (counts.cumsum() - counts)[sources] - (sizes.cumsum() - sizes)
         picked = self.rows.argsort(kind="stable")[np.arange(len(rows)) + shift[rows]]
         return Linear(len(sources), rows, self.cols[picked], self.vals[picked])
@@ -156,7 +159,7 @@ class Linear:
         inner, outer = matrix.shape
         count = self.height // inner
         width = self.cols.max(initial=0) + 1
-        keys, places = np.unique(self.rows // inner * width + self.cols, return_inverse=True)
+        keys, places = _distinct(self.rows // inner * width + self.cols)
         if len(keys) * inner < _SMALL:
             flat = np.bincount(places * inner + self.rows % inner, self.vals, len(keys) * inner)
             vals = flat.reshape(-1, inner) @ matrix
@@ -172,13 +175,32 @@ class Linear:
         if self.vals.size >= _SMALL:
             return Linear.of(self.matrix())
         width = self.cols.max(initial=0) + 1
-        keys, places = np.unique(self.rows * width + self.cols, return_inverse=True)
+        keys, places = _distinct(self.rows * width + self.cols)
         vals = np.bincount(places, self.vals, len(keys))
         kept = vals != 0
-        return Linear(self.height, keys[kept] // width, keys[kept] % width, vals[kept])
+        rows, cols = np.divmod(keys[kept], width)
+        return Linear(self.height, rows, cols, vals[kept])
 
     def matrix(self, width: int | None = None) -> sp.csr_array:
         shape = (self.height, width or self.cols.max(initial=0) + 1)
-        matrix = sp.csr_array((self.vals, (self.rows, self.cols)), shape=shape, dtype=float)
-        matrix.eliminate_zeros()
-        return matrix
+        return sp.csr_array(self.compressed(shape[1]), shape=shape)
+
+    def compressed(self, width: int) -> tuple[Array, Array, Array]:
+        """The data, indices and row pointers of its matrix, in order and with no zeros."""
+        if self.vals.size >= _SMALL:
+            entries = self.vals, (self.rows, self.cols)
+            matrix = sp.csr_array(entries, shape=(self.height, width), dtype=float)
+            matrix.eliminate_zeros()
+            return matrix.data, matrix.indices, matrix.indptr
+        own = self.compact()
+        pointers = own.rows.searchsorted(np.arange(self.height + 1))
+        return own.vals.astype(float, copy=False), own.cols, pointers
+
+
+def _distinct(keys: Array) -> tuple[Array, Array]:
+    """``np.unique`` with its inverse, in a third of the time on few keys."""
+    order = keys.argsort()
+    ordered, is_new, places = keys[order], np.ones(len(keys), dtype=bool), np.empty_like(order)
+    is_new[1:] = ordered[1:] != ordered[:-1]
+    places[order] = is_new.cumsum() - 1
+    return ordered[is_new], places

@@ -38,9 +38,8 @@ class StandardForm:
     def of(objective: Linear, rows: Linear, blocks: Blocks, width: int) -> StandardForm:
         """From maps of [1 | x], which has ``width`` entries."""
         varying = rows.cols > 0
-        entries = -rows.vals[varying], (rows.rows[varying], rows.cols[varying] - 1)
-        matrix = sp.csc_array(entries, shape=(rows.height, width - 1))
-        matrix.eliminate_zeros()
+        columns = Linear(width - 1, rows.cols[varying] - 1, rows.rows[varying], -rows.vals[varying])
+        matrix = sp.csc_array(columns.compressed(rows.height), shape=(rows.height, width - 1))
         b = np.bincount(rows.rows[~varying], rows.vals[~varying], rows.height).astype(float)
         costs = objective.pull_back(np.ones(objective.height), width)
         return StandardForm(costs[1:], matrix, b, blocks, offset=float(costs[0]))

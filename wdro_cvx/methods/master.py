@@ -83,10 +83,12 @@ class Master:
         program.zero(steps - distance)
         form = self._standard_form(program, slacks, head.objective)
         if head.P is not None or steps.height:
-            own = sp.coo_array((1, 1)) if head.P is None else head.P.tocoo()
-            squared, values = steps.cols - 1, np.append(own.data, steps.vals)
-            entries = values, (np.append(own.row, squared), np.append(own.col, squared))
-            form = replace(form, P=sp.csc_array(entries, shape=(len(form.c),) * 2))
+            size, squared = len(form.c), steps.cols - 1
+            entries = Linear(size, squared, squared, steps.vals)
+            if head.P is not None:
+                columns = np.arange(len(head.c)).repeat(np.diff(head.P.indptr))
+                entries += Linear(size, columns, head.P.indices, head.P.data)
+            form = replace(form, P=sp.csc_array(entries.compressed(size), shape=(size, size)))
         answer = self._answer(form, places, precision)
         if not answer.solved.has_point:
             return answer

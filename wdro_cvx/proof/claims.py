@@ -21,6 +21,7 @@ from wdro_cvx.proof.correction import ROUNDING, correct, each_block
 FEASIBLE = 1e-9  # the share of a constraint's terms by which a decision may break it
 _ROUNDED_DATA = 1e-7  # the same, where nothing does better: three shares of 0.33333333 make 1
 _DECISIVE = 1e-9  # the share of its terms that a certificate's value must exceed
+_FEW_ENTRIES = 80_000  # in a matrix that numpy takes whole sooner than scipy builds a sparse one
 _EPSILON = 4 * np.finfo(float).eps
 
 
@@ -30,10 +31,14 @@ def lower_bound(form: StandardForm, x: Array, y: Array) -> float:
     If y is in the dual cone and Px + c + Aᵀy = 0, no feasible point has an objective below
     −bᵀy − ½xᵀPx (Neumaier and Shcherbina 2004; Jansson 2007).
     """
-    matrix, z, blocks = form.A.T, y, form.blocks
+    is_small = (len(x) + len(y)) ** 2 <= _FEW_ENTRIES
+    matrix, z, blocks = (form.A.toarray() if is_small else form.A).T, y, form.blocks
     if form.P is not None:
         used = np.flatnonzero(np.diff(form.P.indptr))
-        matrix = sp.hstack([matrix, form.P[:, used].tocsr()], format="csr")
+        if is_small:
+            matrix = np.hstack([matrix, form.P.toarray()[:, used]])
+        else:
+            matrix = sp.hstack([matrix, form.P[:, used].tocsr()], format="csr")
         z, blocks = np.append(y, x[used]), [*blocks, (ZERO, len(used))]
     if (exact := correct(matrix, form.c, z, blocks)) is None:
         return -np.inf
