@@ -12,6 +12,7 @@ from wdro_cvx.analysis.uniform import uniform_radius
 from wdro_cvx.errors import (
     AccuracyWarning,
     CalibrationError,
+    GatherWarning,
     InfiniteRiskError,
     InvalidInputError,
     NotConvexError,
@@ -39,6 +40,7 @@ __all__ = [
     "CalibrationError",
     "Certificate",
     "Ellipsoid",
+    "GatherWarning",
     "InfiniteRiskError",
     "InvalidInputError",
     "NotConvexError",

@@ -39,5 +39,9 @@ class AccuracyWarning(UserWarning):
     """A result is less accurate, or less certain, than was asked for."""
 
 
+class GatherWarning(UserWarning):
+    """Samples in Dask are being read into this process's memory."""
+
+
 class SaturationWarning(UserWarning):
     """The radius is so large that the samples no longer matter."""

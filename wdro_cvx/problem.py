@@ -11,9 +11,10 @@ from typing import Any
 import cvxpy as cp
 import numpy as np
 
+from wdro_cvx import partitioning
 from wdro_cvx._backend import cvxpy_internals as internals
+from wdro_cvx.ambiguity.chunked.samples import ChunkedSamples
 from wdro_cvx.ambiguity.inputs import read_number
-from wdro_cvx.constraints import solving
 from wdro_cvx.constraints.export import ParametricProgram, finite_program
 from wdro_cvx.constraints.generation import Solution
 from wdro_cvx.constraints.limits import Limit
@@ -43,6 +44,7 @@ class _Run:
     asked: str
     solver: Any
     method: str
+    passes: int | None = None  # over Dask samples
 
 
 class Problem(cp.Problem):
@@ -103,22 +105,25 @@ class Problem(cp.Problem):
         is_loud = bool(solver_options.pop("solver_verbose", False) or verbose)
         options, deadline = _read_options(solver_options), time.monotonic() + limit
         engine = Solver(_read_solver(solver), options, tol, deadline, is_loud)
-        lowered, before = self._lowering.lowered(method), internals.Snapshot.of(self.variables())
+        lowering, before = self._lowering, internals.Snapshot.of(self.variables())
+        passes, settings = self._passes(), Settings(engine, verbose, self._memory)
         self._bounds = self._choice = None
         try:
-            solution = solving.solve(lowered, method, Settings(engine, verbose, self._memory))
+            lowered, solution = partitioning.solve(lowering, method, settings)
         except BaseException as error:
             before.restore()
             failed = isinstance(error, cp.SolverError)
             internals.record(self, cp.SOLVER_ERROR if failed else None, None, None)
             raise
         form, chosen = lowered.form, solution.choice
-        self._choice = _Run(method, engine.name, chosen.method.name)
+        self._choice = _Run(method, engine.name, chosen.method.name, self._passes() - passes)
         self._record(form, solution)
-        pairs = zip(lowered.owners, solution.result.risk_bounds, strict=False)
-        self._robust = {key: bounds.upper for key, bounds in pairs if key}
+        pairs = zip(lowered.risks, solution.result.risk_bounds, strict=False)
+        self._robust = {id(risk): bounds.upper for risk, bounds in pairs}
         if verbose:
             print(f"{chosen.method.name} ({chosen.reason}): {self.status}, {self._bounds}")
+            if self._choice.passes:
+                print(f"passes over the Dask samples: {self._choice.passes}")
         self._warn(form, solution)
         return self.value
 
@@ -138,8 +143,12 @@ class Problem(cp.Problem):
     def explain(self) -> str:
         """The structure recognised, the reformulation and its size, the method and why."""
         run = self._choice or _Run("auto", None, "")
-        lowered = self._lowering.lowered(run.asked)
-        return solving.explain(lowered, run.asked, Settings(Solver(run.solver)))
+        settings = Settings(Solver(run.solver))
+        return partitioning.explain(self._lowering, run.asked, settings, run.passes)
+
+    def _passes(self) -> int:
+        data = {risk.ball._data for risk in self._lowering.scalar_risks()}
+        return sum(each.passes for each in data if isinstance(each, ChunkedSamples))
 
     def _risks(self) -> list[RiskAtom]:
         """With a supremum for each constraint that holds for every draw."""

@@ -3,7 +3,13 @@
 import importlib
 from types import ModuleType
 
-_EXTRAS = {"matplotlib": "plot", "pandas": "pandas", "sklearn": "sklearn"}
+_EXTRAS = {
+    "dask": "dask",
+    "matplotlib": "plot",
+    "pandas": "pandas",
+    "sklearn": "sklearn",
+    "xxhash": "dask",
+}
 
 
 def require(module: str) -> ModuleType:

@@ -77,8 +77,26 @@ def top_mass(scores: Array, weights: Array, share: float) -> Array:
     return mass
 
 
+def top_two(values: Array) -> tuple[Array, Array, Array, Array]:
+    """For each column: the largest row, the next, the largest value, and its lead."""
+    if len(values) <= 2:
+        lead = values[-1] - values[0]
+        first = lead > 0
+        return first, ~first & (len(values) > 1), np.maximum(values[0], values[-1]), np.abs(lead)
+    columns, first = np.arange(values.shape[1]), values.argmax(axis=0)
+    top, others = values[first, columns], values.copy()
+    others[first, columns] = -np.inf
+    second = others.argmax(axis=0)
+    return first, second, top, top - others[second, columns]
+
+
 def moments(data: Array, weights: Array) -> tuple[Array, Array]:
     """The mean, and a factor F of full column rank with F Fᵀ the covariance."""
+    mean, covariance = mean_and_covariance(data, weights)
+    return mean, covariance_factor(mean, covariance)
+
+
+def mean_and_covariance(data: Array, weights: Array) -> tuple[Array, Array]:
     share = weights / weights.sum()
     mean = data[0] + (share @ data - data[0] * share.sum())
     uniform = share.min() == share.max()
@@ -88,13 +106,16 @@ def moments(data: Array, weights: Array) -> tuple[Array, Array]:
         if not uniform:
             centred *= np.sqrt(share[rows, None])
         covariance += centred.T @ centred
-    covariance *= share[0] if uniform else 1
+    return mean, covariance * (share[0] if uniform else 1)
+
+
+def covariance_factor(mean: Array, covariance: Array) -> Array:
     spread = np.sqrt(np.diag(covariance))
     spread[spread <= 1e-14 * np.abs(mean)] = 0
     inverse = ratio(spread > 0, spread)  # the correlations do not depend on the columns' units
     values, vectors = np.linalg.eigh(covariance * inverse * inverse[:, None])
     kept = values > 1e-14 * len(values)
-    return mean, spread[:, None] * vectors[:, kept] * np.sqrt(values[kept])
+    return spread[:, None] * vectors[:, kept] * np.sqrt(values[kept])
 
 
 def allowed_gap(value: float, magnitude: float, tol: float) -> float:

@@ -5,19 +5,24 @@ from __future__ import annotations
 import copy
 from contextlib import suppress
 from dataclasses import replace
+from functools import partial
 from typing import Any
 from weakref import WeakValueDictionary
 
 import numpy as np
 
 from wdro_cvx._backend.numerics import Array
+from wdro_cvx.ambiguity.chunked.inputs import DaskInputs
+from wdro_cvx.ambiguity.chunked.samples import ChunkedSamples
+from wdro_cvx.ambiguity.chunked.scan import scan
 from wdro_cvx.ambiguity.draws import Draw
-from wdro_cvx.ambiguity.inputs import order_by_name, read_array, read_number, row_names
-from wdro_cvx.ambiguity.rows import SparseRows
+from wdro_cvx.ambiguity.inputs import is_dask, order_by_name, read_array, read_number, row_names
 from wdro_cvx.ambiguity.samples import Samples, read_samples
 from wdro_cvx.ambiguity.supports import Support, check_inside, read_region
 from wdro_cvx.ambiguity.transport import DUAL_NORM, Transport
 from wdro_cvx.errors import InvalidInputError
+
+Data = Samples | ChunkedSamples
 
 _MAX_DECADES = 250  # of radius ** p, which leaves floating point room for a factor
 
@@ -29,9 +34,9 @@ class WassersteinBall:
     E[cost_scale·‖u‖ᵖ + flip_cost·1{label flipped}] ≤ radiusᵖ. For p = inf the limit holds
     sample by sample: ‖u‖ + flip_cost·1{label flipped} ≤ radius.
 
-    :param samples: An (n, d) array, data frame or sparse matrix.
-        Shape (n,) makes ``xi`` a scalar, and shape
-        (n, T, d) a matrix, whose norm is that of its entries as one vector. Copied.
+    :param samples: An (n, d) array, data frame or sparse matrix, which is copied; or a Dask array
+        or data frame, which stays where it is. Shape (n,) makes ``xi`` a scalar, and shape
+        (n, T, d) a matrix, whose norm is that of its entries as one vector.
     :param radius: At least 0; 0 is empirical risk minimisation. Can be set between solves.
     :param p: The order of the distance, from 1 to inf.
     :param norm: The ground norm: 1, 2 or inf.
@@ -46,9 +51,9 @@ class WassersteinBall:
     # Slots make a misspelt `ball.raduis = 0.1` an error, not a solve at the old radius.
     __slots__ = (
         "_cost_scale",
+        "_data",
         "_draws",
         "_flip_cost",
-        "_samples",
         "_scale",
         "_support",
         "_transport",
@@ -74,14 +79,15 @@ class WassersteinBall:
             raise InvalidInputError(f"norm must be 1, 2 or inf, not {norm:g}.")
         self._flip_cost = read_number(flip_cost, "flip_cost", infinite=True)
         self._cost_scale = read_number(cost_scale, "cost_scale", strict=True)
-        self._samples = read_samples(samples, weights, y)
-        self._scale = _read_scale(scale, self._samples)
+        given = _given(samples, weights, y, "samples", "y")
+        header = given.layout.empty if isinstance(given, DaskInputs) else given
+        self._scale = _read_scale(scale, header)
         self._support = support
-        region = read_region(support, self._samples.shape or (1,), self._samples.columns)
+        region = read_region(support, header.shape or (1,), header.columns)
         steps = self._scale / self._cost_scale ** (1 / p)
         self._transport = Transport(p, norm, 0.0, steps, region)
         self.radius = radius
-        self._check(self._samples, "samples", "y")
+        self._data = self._checked(given, "samples", "y")
         # A draw holds its ball. Holding it in turn would keep the samples until Python next
         # looks for cycles, and a draw that no expression uses can as well be made again.
         self._draws: WeakValueDictionary[str, Draw] = WeakValueDictionary()
@@ -96,13 +102,13 @@ class WassersteinBall:
         :param y: Needed if the ball has labels.
         :param weights: Equal if left out, whatever they were before.
         """
-        self._samples = self._read(samples, y, weights)
+        self._data = self._read(samples, y, weights)
 
     @property
     def xi(self) -> Draw:
         """The cvxpy leaf that stands for one draw. ``xi["name"]`` picks a data frame's column."""
         if (draw := self._draws.get("xi")) is None:
-            samples, (lower, upper) = self._samples, self._transport.hull
+            samples, (lower, upper) = self._data.subsample, self._transport.hull
             draw = Draw.of(self, "xi", samples.shape, samples.columns, lower.min(), upper.max())
             self._draws["xi"] = draw
         return draw
@@ -110,17 +116,27 @@ class WassersteinBall:
     @property
     def y(self) -> Draw:
         """The cvxpy leaf that stands for that draw's label."""
-        if (labels := self._samples.labels) is None:
+        if (labels := self._data.subsample.labels) is None:
             raise InvalidInputError("This ball has no labels: pass y= to WassersteinBall.")
         if (draw := self._draws.get("y")) is None:
             extremes = (-1, 1) if self._flip_cost < np.inf else (labels.min(), labels.max())
-            draw = Draw.of(self, "y", labels.shape[1:], self._samples.label_columns, *extremes)
+            names = self._data.subsample.label_columns
+            draw = Draw.of(self, "y", labels.shape[1:], names, *extremes)
             self._draws["y"] = draw
         return draw
 
     @property
     def _y(self) -> Draw | None:
-        return None if self._samples.labels is None else self.y
+        return None if self._data.subsample.labels is None else self.y
+
+    @property
+    def _samples(self) -> Samples:
+        """The data, for code that needs it all in memory. Dask's is gathered, or refused."""
+        return self._data.gathered()
+
+    @_samples.setter
+    def _samples(self, samples: Samples) -> None:
+        self._data = samples
 
     @property
     def radius(self) -> float:
@@ -139,17 +155,15 @@ class WassersteinBall:
 
     @property
     def samples(self) -> Array:
-        """The samples, read-only. Sparse ones are made dense at each reading."""
-        points = self._samples.points
-        dense = points.toarray() if isinstance(points, SparseRows) else points
-        dense = dense.reshape(-1, *self._samples.shape)
+        """The samples, read-only. Sparse or Dask ones become a numpy array at each reading."""
+        dense = self._data.collect("points").reshape(-1, *self._data.subsample.shape)
         dense.flags.writeable = False
         return dense
 
     @property
     def weights(self) -> Array:
         """The normalised weights, read-only."""
-        return self._samples.weights
+        return self._data.collect("weights")
 
     @property
     def p(self) -> float:
@@ -176,8 +190,7 @@ class WassersteinBall:
         return self._cost_scale
 
     def __repr__(self) -> str:
-        count, size = self._samples.points.shape
-        shape = self._samples.shape
+        count, size, shape = self._data.count, self._transport.size, self._data.subsample.shape
         support = "" if self._support is None else f", support={type(self._support).__name__}"
         flips = f", flip_cost={self._flip_cost:g}" if self._flip_cost < np.inf else ""
         return (
@@ -195,33 +208,47 @@ class WassersteinBall:
 
     def _read(
         self, samples: Any, y: Any, weights: Any, *, name: str = "samples", y_name: str = "y"
-    ) -> Samples:
+    ) -> Data:
         """Other data, lined up with this ball's and fit to be its centre."""
-        given = read_samples(samples, weights, y, name=name, y_name=y_name)
-        given = given.like(self._samples, name, y_name)
-        self._check(given, name, y_name)
-        return given
+        given = _given(samples, weights, y, name, y_name)
+        return self._checked(given.like(self._data.subsample, name, y_name), name, y_name)
 
-    def _around(self, samples: Samples, radius: float) -> WassersteinBall:
+    def _around(self, samples: Data, radius: float) -> WassersteinBall:
         """A ball with the same leaves and cost, so that losses written for this one fit it."""
         ball = copy.copy(self)
-        ball._samples, ball.radius = samples, radius
+        ball._data, ball.radius = samples, radius
         return ball
 
-    def _check(self, samples: Samples, name: str, y_name: str) -> None:
-        """Refuse samples that cannot be the centre of this ball."""
-        if self._transport.region is not None:
-            check_inside(self._transport.region, samples.points, name, samples.columns)
-        if self._flip_cost == np.inf:
-            return
-        labels = samples.labels
-        if labels is None or labels.ndim != 1:
-            raise InvalidInputError(f"A finite flip_cost needs {y_name}: one ±1 label per sample.")
-        for row in np.flatnonzero(np.abs(labels) != 1):
-            raise InvalidInputError(
-                f"A finite flip_cost needs labels -1 and +1 (±1), but {y_name} is {labels[row]:g} "
-                f"at row {row}. For 0/1 labels, pass 2 * {y_name} - 1."
-            )
+    def _checked(self, given: Samples | DaskInputs, name: str, y_name: str) -> Data:
+        check = partial(_check, self._transport, self._flip_cost, name, y_name)
+        if isinstance(given, DaskInputs):
+            return scan(given, check, self._transport)
+        check(given)
+        return given
+
+
+def _given(samples: Any, weights: Any, y: Any, name: str, y_name: str) -> Samples | DaskInputs:
+    if is_dask(samples):
+        return DaskInputs.of(samples, weights, y, name, y_name)
+    return read_samples(samples, weights, y, name=name, y_name=y_name)
+
+
+def _check(
+    transport: Transport, flip_cost: float, name: str, y_name: str, samples: Samples
+) -> None:
+    """Refuse samples that cannot be the centre of a ball."""
+    if transport.region is not None:
+        check_inside(transport.region, samples.points, name, samples.columns)
+    if flip_cost == np.inf:
+        return
+    labels = samples.labels
+    if labels is None or labels.ndim != 1:
+        raise InvalidInputError(f"A finite flip_cost needs {y_name}: one ±1 label per sample.")
+    for row in np.flatnonzero(np.abs(labels) != 1):
+        raise InvalidInputError(
+            f"A finite flip_cost needs labels -1 and +1 (±1), but {y_name} is {labels[row]:g} "
+            f"at row {row}. For 0/1 labels, pass 2 * {y_name} - 1."
+        )
 
 
 def _read_scale(value: Any, samples: Samples) -> Array:

@@ -15,6 +15,11 @@ from wdro_cvx.errors import InvalidInputError
 Names = tuple[Hashable, ...] | None
 
 
+def is_dask(value: Any) -> bool:
+    """A Dask array, data frame or series."""
+    return hasattr(value, "__dask_graph__") and hasattr(type(value), "to_delayed")
+
+
 def column_names(value: Any) -> Names:
     return tuple(value.columns) if hasattr(value, "columns") else None
 

@@ -11,12 +11,15 @@ from wdro_cvx._backend.numerics import Array
 from wdro_cvx.ambiguity.inputs import (
     Names,
     column_names,
+    is_dask,
     order_by_name,
     read_array,
     read_rows,
     row_names,
 )
 from wdro_cvx.errors import InvalidInputError
+
+MAX_CLASSES = 32  # each is recognised on its own and has its own pieces: more is a regression
 
 
 @dataclass(frozen=True, eq=False)
@@ -34,6 +37,28 @@ class Samples:
     @property
     def is_scalar(self) -> bool:
         return not self.shape
+
+    @property
+    def count(self) -> int:
+        return len(self.weights)
+
+    @property
+    def size(self) -> int:
+        """Of one draw."""
+        return int(self.points.shape[1])
+
+    @property
+    def subsample(self) -> Samples:
+        """Rows in memory with the shapes and names of all: here, all of them."""
+        return self
+
+    def gathered(self) -> Samples:
+        return self
+
+    def collect(self, name: str) -> Array:
+        """The points or the weights, as a numpy array."""
+        rows = getattr(self, name)
+        return rows if isinstance(rows, np.ndarray) else np.asarray(rows.toarray())
 
     def take(self, rows: Array) -> Samples:
         weights = self.weights[rows]
@@ -78,6 +103,7 @@ def read_samples(
     samples: Any, weights: Any, y: Any, *, name: str = "samples", y_name: str = "y"
 ) -> Samples:
     points = read_rows(samples, name)
+    weights, y = (each.compute() if is_dask(each) else each for each in (weights, y))
     if points.ndim not in {1, 2, 3}:
         raise InvalidInputError(
             f"{name} must have shape (n,), (n, d) or (n, T, d), not {points.shape}."
@@ -99,19 +125,27 @@ def read_samples(
 
 def _per_sample(value: Any, name: str, count: int) -> Array:
     array = read_array(value, name)
-    if array.ndim not in {1, 2} or len(array) != count or array.size == 0:
-        raise InvalidInputError(
-            f"{name} must have one row per sample ({count}), not shape {array.shape}."
-        )
+    check_per_sample(array.shape, name, count)
     return array.reshape(count) if array.size == count else array
+
+
+def check_per_sample(shape: tuple[int, ...], name: str, count: int) -> None:
+    if len(shape) not in {1, 2} or shape[0] != count or not all(shape):
+        raise InvalidInputError(
+            f"{name} must have one row per sample ({count}), not shape {shape}."
+        )
+
+
+def check_weights(weights: Array, name: str) -> None:
+    for row in np.flatnonzero(weights < 0):
+        raise InvalidInputError(f"{name} is negative at row {row}: {weights[row]:g}.")
 
 
 def read_weights(value: Any, count: int, name: str = "weights") -> Array:
     weights = np.ones(count) if value is None else _per_sample(value, name, count)
     if weights.ndim != 1:
         raise InvalidInputError(f"{name} must have shape ({count},), not {weights.shape}.")
-    for row in np.flatnonzero(weights < 0):
-        raise InvalidInputError(f"{name} is negative at row {row}: {weights[row]:g}.")
+    check_weights(weights, name)
     if not weights.any():
         raise InvalidInputError(f"{name} is zero on every row.")
     return weights

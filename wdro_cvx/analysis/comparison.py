@@ -11,8 +11,8 @@ import numpy as np
 
 from wdro_cvx import plots
 from wdro_cvx._backend.numerics import Array
+from wdro_cvx.ambiguity.ball import Data
 from wdro_cvx.ambiguity.inputs import read_sizes
-from wdro_cvx.ambiguity.samples import Samples
 from wdro_cvx.analysis.held_out import read_test
 from wdro_cvx.analysis.parallel import workers
 from wdro_cvx.analysis.refits import Decision, Fit, Replica, warn_if_inaccurate
@@ -181,7 +181,7 @@ class _Scores:
     violations: list[Array]
 
 
-def _scored(replica: Replica, fitted_at: float, test: Samples | None, shifts: Array) -> _Scores:
+def _scored(replica: Replica, fitted_at: float, test: Data | None, shifts: Array) -> _Scores:
     """Fit at one radius, and judge the decision at the ball's own."""
     subject, radius = replica.subject, replica.subject.ball.radius
     fit = replica.fit(fitted_at)
@@ -192,7 +192,7 @@ def _scored(replica: Replica, fitted_at: float, test: Samples | None, shifts: Ar
     proofs = [fit.proven]
 
     def worst_case(risk: RobustRisk) -> Array:
-        is_shift = subject.ball._samples is test  # a real one, which pays no entropic penalty
+        is_shift = subject.ball._data is test  # a real one, which pays no entropic penalty
         values, proven = worst_case_bounds(risk.unregularised if is_shift else risk)
         proofs.append(proven)
         return values

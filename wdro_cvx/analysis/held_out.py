@@ -10,7 +10,7 @@ import numpy as np
 
 from wdro_cvx._backend.extras import require
 from wdro_cvx._backend.numerics import Array
-from wdro_cvx.ambiguity.ball import WassersteinBall
+from wdro_cvx.ambiguity.ball import Data, WassersteinBall
 from wdro_cvx.ambiguity.samples import Samples
 from wdro_cvx.errors import CalibrationError, InvalidInputError
 
@@ -22,7 +22,7 @@ class Split(NamedTuple):
     test: Array
 
 
-def read_test(ball: WassersteinBall, test: Any, test_y: Any) -> Samples | None:
+def read_test(ball: WassersteinBall, test: Any, test_y: Any) -> Data | None:
     """Test samples, lined up with the ball's own."""
     if test is None and test_y is not None:
         raise InvalidInputError("test_y was given without test.")

@@ -11,8 +11,8 @@ import numpy as np
 
 from wdro_cvx import plots
 from wdro_cvx._backend.numerics import Array
+from wdro_cvx.ambiguity.ball import Data
 from wdro_cvx.ambiguity.inputs import Names
-from wdro_cvx.ambiguity.samples import Samples
 from wdro_cvx.analysis.held_out import read_test
 from wdro_cvx.analysis.parallel import chains, workers
 from wdro_cvx.analysis.refits import Decision, Fit, Replica, caveats, warn_if_inaccurate
@@ -88,12 +88,12 @@ def radius_path(
         test_risks=risks.get("test risk"),
         test_violations=columns.get("test violations"),
         proven=np.array([fit.proven for fit in fits]),
-        _columns=subject.ball._samples.columns,
+        _columns=subject.ball._data.subsample.columns,
         _table=Table("Radius path", "radius", list(sizes), columns, caveats(fits)),
     )
 
 
-def _chain(replica: Replica, radii: Array, test: Samples | None) -> list[tuple[Fit, Any, float]]:
+def _chain(replica: Replica, radii: Array, test: Data | None) -> list[tuple[Fit, Any, float]]:
     """Each fit, with its risk and its share of violations on the test samples."""
     fits, subject = list(replica.path(radii)), replica.subject
     if test:

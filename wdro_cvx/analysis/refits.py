@@ -13,7 +13,7 @@ import numpy as np
 
 from wdro_cvx._backend.cvxpy_internals import set_value
 from wdro_cvx._backend.numerics import Array
-from wdro_cvx.ambiguity.samples import Samples
+from wdro_cvx.ambiguity.ball import Data
 from wdro_cvx.analysis.subject import Subject, empirical_value, with_risks_at
 from wdro_cvx.errors import AccuracyWarning, SaturationWarning
 from wdro_cvx.modeling.entries import worst_cases
@@ -55,12 +55,12 @@ class Replica:
         subject: Subject, options: Mapping[str, Any] | None, *, rows: Array | None = None
     ) -> Replica:
         """With ``rows``, every risk on the ball sees those samples only."""
-        samples = subject.ball._samples
-        shared = {id(samples): samples if rows is None else samples.take(rows)}
+        data = subject.ball._data
+        shared = {id(data): data if rows is None else data.gathered().take(rows)}
         return Replica(copy.deepcopy(subject, shared), dict(options or {}))
 
-    def centre(self, samples: Samples, radius: float) -> None:
-        self.subject.ball._samples, self.subject.ball.radius = samples, radius
+    def centre(self, samples: Data, radius: float) -> None:
+        self.subject.ball._data, self.subject.ball.radius = samples, radius
 
     def adopt(self, fit: Fit) -> bool:
         """Give the variables a fit's decision. False if it has none."""

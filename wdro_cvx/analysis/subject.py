@@ -16,6 +16,7 @@ from wdro_cvx.ambiguity.inputs import read_sizes
 from wdro_cvx.constraints.limits import Limit
 from wdro_cvx.errors import InvalidInputError
 from wdro_cvx.modeling.atom import RiskAtom, as_atom
+from wdro_cvx.modeling.chunked.risk import may_run_in_chunks
 from wdro_cvx.modeling.entries import empirical_risks, is_supremum, shape_of
 from wdro_cvx.modeling.robust_risk import RobustRisk
 from wdro_cvx.problem import Problem
@@ -84,7 +85,7 @@ def with_risks_at(expression: Any, value_of: Callable[[RobustRisk], Any]) -> Any
 
 def empirical_value(risk: RobustRisk) -> Array | float:
     """On the ball's samples. A scalar risk has just been read at its radius, and is reused."""
-    if shape_of(risk):
+    if shape_of(risk) or may_run_in_chunks(risk):
         return empirical_risks(risk)
     recognized = risk.read()
     return recognized.condensed.empirical(recognized.model.decisions.value())

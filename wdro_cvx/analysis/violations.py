@@ -17,9 +17,11 @@ _SLACK = 1e-5  # of the size of a risk's terms: ten times the default tolerance 
 
 def violations(subject: Subject) -> tuple[float, list[Array]]:
     """The share of the samples on which any limit fails, and on which each entry of each does."""
-    weights, limits = subject.ball.weights, subject.limits
+    if not (limits := subject.limits):
+        return 0.0, []
+    weights = subject.ball._samples.weights
     fails = [limit.violated(None) for limit in limits]
-    anywhere = np.hstack([np.empty((len(weights), 0)), *fails]).any(axis=1)
+    anywhere = np.hstack(fails).any(axis=1)
     pairs = zip(limits, fails, strict=True)
     return float(weights @ anywhere), [(weights @ f).reshape(each.risk.shape) for each, f in pairs]
 
@@ -40,6 +42,6 @@ def broken_constraints(problem: Problem) -> list[int]:
 
 def _lowest(risk: RobustRisk) -> Array:
     """The least value that a solve to its tolerance might have taken for this risk."""
-    values = worst_cases(risk)
-    sizes = np.nan_to_num(np.abs(values)) + risk.ball.weights @ np.abs(sample_losses(risk))
+    values, few = worst_cases(risk), risk.ball._data.subsample
+    sizes = np.nan_to_num(np.abs(values)) + few.weights @ np.abs(sample_losses(risk, few))
     return values - _SLACK * sizes

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import copy
 from collections import Counter
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -29,9 +30,13 @@ from wdro_cvx.constraints.generation import blocks_of, likeness, stacks_of
 from wdro_cvx.constraints.limits import Limit, read_limit
 from wdro_cvx.constraints.risk_block import NEW_PIECES
 from wdro_cvx.errors import NotConvexError, UnsupportedLossError
-from wdro_cvx.methods.epigraph import EpigraphForm
+from wdro_cvx.methods.epigraph import EpigraphForm, has_integers
 from wdro_cvx.modeling.atom import RiskAtom
+from wdro_cvx.modeling.chunked.risk import may_run_in_chunks
 from wdro_cvx.modeling.entries import entries, has_lipschitz_bound, is_supremum
+from wdro_cvx.modeling.robust_risk import RobustRisk
+
+_MAX_CHUNKED_ENTRIES = 16  # risks on Dask samples; each has thousands of cells in the program
 
 
 def flattened(parts: list[Any]) -> list[Any]:
@@ -57,7 +62,7 @@ class Lowered:
     form: EpigraphForm  # its constraints start with the user's, less those that are in blocks
     blocks: list[Block]
     chances: list[ChanceBlock]
-    owners: list[int]  # for each epigraph, the id of its robust risk; 0 for an entry of a vector
+    risks: list[RobustRisk]  # the scalar risk of each epigraph
 
 
 class Lowering:
@@ -89,6 +94,7 @@ class Lowering:
             id(atom.robust_risk): (atom, self._own(Limit(atom, _variable_for(atom))))
             for atom in atoms
         }
+        self._entries: dict[int, list[RobustRisk]] = {}
         self._entry_variables: dict[int, list[cp.Variable]] = {}
         self._substituted: dict[tuple[int, ...], list[Any]] = {}
 
@@ -106,7 +112,24 @@ class Lowering:
         found = leaves(*(part for limit in limits for part in (limit.risk, limit.bound)))
         return [leaf for leaf in found if isinstance(leaf, cp.Parameter)]
 
-    def lowered(self, method: str = "auto") -> Lowered:
+    @property
+    def is_integer(self) -> bool:
+        return has_integers(self._parts[1:], self._variables)
+
+    def _entries_of(self, key: int) -> list[RobustRisk]:
+        if key not in self._entries:
+            self._entries[key] = entries(self._stand_ins[key][1].robust_risk)
+        return self._entries[key]
+
+    def scalar_risks(self) -> list[RobustRisk]:
+        """Those that are sure to have an epigraph each."""
+        keys = (key for key, (atom, _) in self._stand_ins.items() if id(atom) not in self._batched)
+        return [risk for key in keys for risk in self._entries_of(key)]
+
+    def lowered(
+        self, method: str = "auto", instead: Mapping[RobustRisk, RobustRisk] | None = None
+    ) -> Lowered:
+        """Some of the ``scalar_risks`` may have another read ``instead``."""
         batched = [limit for atom, limit in self._stand_ins.values() if id(atom) in self._batched]
         chances = [limit for limit in self._routed + batched if is_chance(limit.robust_risk)]
         by_ball: dict[int, list[Limit]] = {}
@@ -123,17 +146,21 @@ class Lowering:
                         taken.update(block.stack.limits)
         direct = {key: limit for key, (_, limit) in self._stand_ins.items() if limit not in taken}
         objective, *constraints = self._with_variables(tuple(direct))
-        pairs = [
-            (key, epigraph_of(risk, limit.risk.name(), variable, is_constrained=key in self._held))
+        epigraphs = {
+            risk: epigraph_of(
+                (instead or {}).get(risk, risk),
+                limit.risk.name(),
+                variable,
+                is_constrained=key in self._held,
+            )
             for key, limit in direct.items()
             for risk, variable in zip(
-                entries(limit.robust_risk), self._entry_variables[key], strict=True
+                self._entries_of(key), self._entry_variables[key], strict=True
             )
-        ]
-        form = EpigraphForm(objective, constraints, [each for _, each in pairs], self._variables)
-        owners = [0 if direct[key].risk.shape else key for key, _ in pairs]
+        }
+        form = EpigraphForm(objective, constraints, list(epigraphs.values()), self._variables)
         chance_blocks = [ChanceBlock(Stack(limits)) for limits in by_ball.values()]
-        return Lowered(form, blocks, chance_blocks, owners)
+        return Lowered(form, blocks, chance_blocks, list(epigraphs))
 
     def give_duals(self, plain: list[Snapshot], others: list[tuple[Limit, Array]]) -> None:
         """To the user's constraints, in their shapes. A chance constraint, or a cone, gets none."""
@@ -183,8 +210,12 @@ def _for_blocks(atoms: list[RiskAtom], *, are_limits: bool) -> set[int]:
     """The ids of those that are not simply one more scalar risk for the methods."""
     counts = Counter(likeness(atom.robust_risk) for atom in atoms)
 
+    in_chunks = sum(atom.size for atom in atoms if may_run_in_chunks(atom.robust_risk))
+
     def is_for_block(atom: RiskAtom) -> bool:
         risk = atom.robust_risk
+        if may_run_in_chunks(risk) and in_chunks <= _MAX_CHUNKED_ENTRIES:
+            return False
         if atom.shape or is_chance(risk) or is_supremum(risk):
             return True
         if counts[likeness(risk)] >= FEW_ENTRIES:

@@ -14,6 +14,7 @@ from wdro_cvx.losses.evaluators import Evaluator
 from wdro_cvx.losses.polynomials import Polynomial
 from wdro_cvx.proof.bounds import RiskBounds, SearchOptions
 from wdro_cvx.proof.model import Model
+from wdro_cvx.proof.oracle import MakeConvexOracle
 from wdro_cvx.reformulation.dual import Reformulator
 
 
@@ -68,6 +69,12 @@ class Family:
     prefers_cuts: Callable[[Model], bool] = _never
     #: A smaller model with the same value at every decision.
     condense: Callable[[Model], Model] = _unchanged
+    #: Whether the risk sees only the samples' mean and covariance. Chunks then take one pass.
+    sees_two_moments: Callable[[Model], bool] = _never
+    #: With this oracle, samples in chunks are replaced by the means of cells.
+    cell_oracle: MakeConvexOracle | None = None
+    #: Why a structure would need too many cells.
+    cell_obstacle: Callable[[Any], str | None] = _no_obstacle
     #: What is averaged, if that is not the expression itself.
     wrap: Callable[[Evaluator, Any], Any] = _unchanged
     #: Whether the structure's form alone makes the loss convex in the decisions.

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import numpy as np
+
 from wdro_cvx.methods.cuts import Cuts
 from wdro_cvx.methods.epigraph import Epigraph, EpigraphForm, Result, Settings
 from wdro_cvx.methods.link_cuts import LinkCuts
@@ -47,4 +49,11 @@ class CuttingPlane(Method):
                 kind = LinkCuts if takes_cones and LinkCuts.suits(epigraph.recognized) else Cuts
                 arguments = settings.tol, settings.solver.deadline, epigraph.memory
                 minorants.append(kind(epigraph.recognized, *arguments))
-        return minimise(form, minorants, settings)
+        result = minimise(form, minorants, settings)
+        groups = (group for each in form.epigraphs for group in each.recognized.model.groups)
+        if any(group.reach < np.inf for group in groups) and not all(
+            isinstance(each, RowMinorant) for each in minorants
+        ):
+            result.proven = False
+            result.doubt = "cuts may move a cell's mean further than its samples can go"
+        return result

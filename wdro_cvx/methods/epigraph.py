@@ -70,6 +70,11 @@ class Epigraph:
         ]
 
 
+def has_integers(constraints: list[cp.Constraint], variables: list[cp.Variable]) -> bool:
+    sets = any(isinstance(each, cp.FiniteSet) for each in constraints)
+    return sets or any(v.attributes["integer"] or v.attributes["boolean"] for v in variables)
+
+
 @dataclass(frozen=True, eq=False)
 class EpigraphForm:
     objective: cp.Expression  # to minimise
@@ -83,10 +88,7 @@ class EpigraphForm:
 
     @cached_property
     def is_integer(self) -> bool:
-        sets = any(isinstance(each, cp.FiniteSet) for each in self.constraints)
-        return sets or any(
-            v.attributes["integer"] or v.attributes["boolean"] for v in self.variables
-        )
+        return has_integers(self.constraints, self.variables)
 
     @property
     def is_convex(self) -> bool:

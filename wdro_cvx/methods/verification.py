@@ -31,15 +31,20 @@ _NUDGE = 0.1  # of each decision's unit: far enough to leave a point where the b
 def verify(
     form: EpigraphForm, result: Result, hints: list[float | None], settings: Settings
 ) -> None:
-    """Bound each risk at the decision by our own dual, and from that the objective.
+    """Bound each risk at the decision by our own dual, and from that the objective."""
+    pairs = zip(form.epigraphs, hints, strict=True)
+    found = [_bound(each, float(each.variable.value), hint, settings) for each, hint in pairs]
+    judge(form, result, found, settings)
+
+
+def judge(form: EpigraphForm, result: Result, found: list[RiskBounds], settings: Settings) -> None:
+    """The objective's upper bound and the decision's feasibility, from bounds on the risks.
 
     The risks' variables come with the values that the method claims, and leave with those bounds.
     """
     tol, variables = settings.tol, [epigraph.variable for epigraph in form.epigraphs]
     claimed = np.array([float(variable.value) for variable in variables])
-    result.risk_bounds = found = [
-        _bound(*each, settings) for each in zip(form.epigraphs, claimed, hints, strict=True)
-    ]
+    result.risk_bounds = found
     risks, magnitudes = (
         np.array([getattr(b, name) for b in found]) for name in ("upper", "magnitude")
     )

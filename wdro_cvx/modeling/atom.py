@@ -12,7 +12,7 @@ import numpy as np
 from wdro_cvx._backend.cvxpy_internals import Atom
 from wdro_cvx._backend.expressions import show, value_of
 from wdro_cvx.errors import AccuracyWarning, InvalidInputError
-from wdro_cvx.modeling.checked import checked_bound
+from wdro_cvx.modeling.chunked.checked import checked_value
 from wdro_cvx.modeling.entries import margin_of, part, shape_of, worst_cases
 from wdro_cvx.modeling.robust_risk import RobustRisk
 
@@ -82,7 +82,7 @@ class RiskAtom(Atom):
     def numeric(self, values: list[Any]) -> Any:
         if self.shape:
             return worst_cases(self.robust_risk).reshape(self.shape)
-        checked = checked_bound(self.robust_risk.read())
+        checked = checked_value(self.robust_risk)
         if checked.warning:
             warnings.warn(checked.warning, AccuracyWarning, stacklevel=4)
         return np.float64(checked.value)

@@ -13,12 +13,15 @@ import numpy as np
 
 from wdro_cvx import plots
 from wdro_cvx._backend.numerics import Array
-from wdro_cvx.ambiguity.inputs import read_number
+from wdro_cvx.ambiguity.ball import Data
+from wdro_cvx.ambiguity.inputs import is_dask, read_number
 from wdro_cvx.ambiguity.rows import is_sparse, stacked
 from wdro_cvx.ambiguity.samples import Samples
 from wdro_cvx.errors import AccuracyWarning, InfiniteRiskError, UnsupportedLossError
 from wdro_cvx.modeling.atom import as_atom
 from wdro_cvx.modeling.checked import check
+from wdro_cvx.modeling.chunked.checked import checked_value, lifted
+from wdro_cvx.modeling.chunked.risk import ChunkedRisk, in_chunks
 from wdro_cvx.modeling.entries import entries
 from wdro_cvx.modeling.robust_risk import RobustRisk
 from wdro_cvx.proof.bounds import Distribution, RiskBounds, SearchOptions
@@ -30,7 +33,7 @@ _TINY_RADIUS = 1e-8  # of the samples' spread; it stands for the limit from abov
 
 @dataclass(frozen=True, eq=False)
 class WorstCase:
-    """A distribution in the ball, as weighted points."""
+    """A distribution in the ball, as weighted points. For Dask samples its arrays are Dask's."""
 
     _rows: Any  # for sparse samples, those samples and their moves
     #: They sum to 1.
@@ -46,6 +49,8 @@ class WorstCase:
 
         For sparse samples, this dense array is built when it is first read.
         """
+        if is_dask(self._rows):
+            return self._rows
         points = self._rows.toarray() if is_sparse(self._rows) else np.asarray(self._rows)
         points.flags.writeable = False
         return points
@@ -68,7 +73,7 @@ class Certificate:
     empirical: float
     #: The dual λ of the transport budget; 0 for p = inf, which has none.
     multiplier: float
-    #: d(value)/d(radius); NaN if the time ran out before it was known.
+    #: d(value)/d(radius); NaN if the time ran out, or if it would need Dask samples in memory.
     slope: float
     #: A distribution in the ball whose risk is ``lower``.
     worst_case: WorstCase
@@ -78,7 +83,7 @@ class Certificate:
     saturated: bool
     #: Of a sampled value, from fresh draws; otherwise None.
     standard_error: float | None
-    _samples: Samples = field(repr=False)
+    _samples: Data = field(repr=False)
 
     def __repr__(self) -> str:
         bounds = f"[{self.lower:.9g}, {self.upper:.9g}]"
@@ -99,13 +104,13 @@ class Certificate:
 
         :param columns: One or two columns, by name or position; by default, those moved most.
         """
-        worst = self.worst_case
-        flipped = np.zeros(len(worst.origin), dtype=bool)
-        if worst.y is not None and self._samples.labels is not None and worst.y.ndim == 1:
-            flipped = worst.y != self._samples.labels[worst.origin]
-        flat = worst.points.reshape(len(worst.origin), -1)
-        moves = plots.Arrivals(flat, worst.weights, worst.origin, flipped)
-        return plots.transport(ax, self._samples, moves, columns)
+        worst, samples = self.worst_case, self._samples.gathered()
+        points, weights, origin = map(np.asarray, (worst.points, worst.weights, worst.origin))
+        flipped = np.zeros(len(origin), dtype=bool)
+        if worst.y is not None and samples.labels is not None and worst.y.ndim == 1:
+            flipped = np.asarray(worst.y) != samples.labels[origin]
+        moves = plots.Arrivals(points.reshape(len(origin), -1), weights, origin, flipped)
+        return plots.transport(ax, samples, moves, columns)
 
 
 def certify(risk: cp.Expression, *, tol: float = 1e-6, time_limit: float | None = None) -> Any:
@@ -129,23 +134,32 @@ def certify(risk: cp.Expression, *, tol: float = 1e-6, time_limit: float | None 
 
 
 def _certify(robust_risk: RobustRisk, options: SearchOptions) -> tuple[Certificate, str | None]:
-    recognized, samples = robust_risk.read(), robust_risk.ball._samples
-    model, v = recognized.model, recognized.model.decisions.value()
-    bounds = recognized.family.worst_case(model, v, options)
-    checked = check(model, v, bounds, options.tol)
-    multiplier, slope, saturated = _sensitivity(robust_risk, v, bounds, options)
+    if chunked := in_chunks(robust_risk):
+        v = chunked.subsample.read().model.decisions.value()
+        bounds = chunked.bound(v, options)
+        checked, columns = lifted(chunked, v, bounds, options.tol)
+        multiplier, slope, saturated = _chunked_sensitivity(chunked, v, bounds, options)
+        empirical, worst_case = checked_value(robust_risk, 0.0).value, WorstCase(*columns)
+    else:
+        recognized = robust_risk.read()
+        model, v = recognized.model, recognized.model.decisions.value()
+        bounds = recognized.family.worst_case(model, v, options)
+        checked = check(model, v, bounds, options.tol)
+        multiplier, slope, saturated = _sensitivity(robust_risk, v, bounds, options)
+        empirical = model.empirical(v)
+        worst_case = _gather(checked.distribution, robust_risk.ball._samples)
     certificate = Certificate(
         lower=checked.lower,
         upper=checked.upper,
         proven=checked.proven,
-        empirical=model.empirical(v),
+        empirical=empirical,
         multiplier=float(bounds.bound_multiplier or multiplier),
         slope=float(slope),
-        worst_case=_gather(checked.distribution, samples),
+        worst_case=worst_case,
         attained=bool(checked.distribution.attained),
         saturated=bool(saturated),
         standard_error=bounds.standard_error,
-        _samples=samples,
+        _samples=robust_risk.ball._data,
     )
     return certificate, checked.warning
 
@@ -181,6 +195,28 @@ def _sensitivity(
     if options.is_late:
         return 0.0, np.nan, False
     return 0.0, max(rise, 0) / step, recognized.is_saturated(bounds, v)
+
+
+def _chunked_sensitivity(
+    chunked: ChunkedRisk, v: Array, bounds: RiskBounds, options: SearchOptions
+) -> tuple[float, float, bool]:
+    """That of the rows that stand for the samples. At radius 0, they may not at any other."""
+    stand_in = chunked.relaxation
+    if not chunked.radius:
+        was_exact, spread = (
+            chunked.is_exact,
+            stand_in.ball._transport.spread(stand_in.ball._samples.points),
+        )
+        chunked.radius = _TINY_RADIUS * (spread or 1.0)
+        try:
+            is_alike = chunked.obstacle() is None and chunked.is_exact >= was_exact
+        except (InfiniteRiskError, UnsupportedLossError):
+            return np.inf, np.inf, False
+        finally:
+            chunked.radius = 0.0
+        if not is_alike:
+            return np.nan, np.nan, False
+    return _sensitivity(stand_in, v, bounds, options)
 
 
 def _gather(distribution: Distribution, samples: Samples) -> WorstCase:

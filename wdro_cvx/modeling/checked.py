@@ -10,7 +10,7 @@ from wdro_cvx.proof.bounds import Distribution, RiskBounds, SearchOptions
 from wdro_cvx.proof.model import Model
 
 _ROUNDING = 1e-7  # relative: bounds that cross by less have met, as far as an inner solver can tell
-_VALUE_GAP = 1e-4  # relative: ``value`` is one number, and says so if the interval is wider
+VALUE_GAP = 1e-4  # relative: ``value`` is one number, and says so if the interval is wider
 
 
 class Checked(NamedTuple):
@@ -27,12 +27,15 @@ class Checked(NamedTuple):
 
 
 def check(model: Model, v: Array, bounds: RiskBounds, tol: float) -> Checked:
-    """The lower bound comes from the loss itself, not from the structure that was recognised.
-
-    Bounds that cross by more than rounding refute the oracle, and are left as they are.
-    """
-    distribution, upper = bounds.distribution(), float(bounds.upper)
+    """The lower bound comes from the loss itself, not from the structure that was recognised."""
+    distribution = bounds.distribution()
     lower = model.measure.value(distribution.losses(v), distribution.mass) - distribution.penalty
+    return compared(distribution, lower, bounds, tol)
+
+
+def compared(distribution: Distribution, lower: float, bounds: RiskBounds, tol: float) -> Checked:
+    """Bounds that cross by more than rounding refute the oracle, and are left as they are."""
+    upper = float(bounds.upper)
     if bounds.standard_error is not None:
         return Checked(distribution, lower, max(lower, upper), False, None)
     if not (upper == lower or upper - lower >= -allowed_gap(lower, bounds.magnitude, _ROUNDING)):
@@ -51,4 +54,4 @@ def check(model: Model, v: Array, bounds: RiskBounds, tol: float) -> Checked:
 def checked_bound(recognized: Recognized) -> Checked:
     """At the variables' current values, for one number."""
     v = recognized.model.decisions.value()
-    return check(recognized.condensed, v, recognized.bound(SearchOptions(), v), _VALUE_GAP)
+    return check(recognized.condensed, v, recognized.bound(SearchOptions(), v), VALUE_GAP)

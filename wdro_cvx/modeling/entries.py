@@ -15,7 +15,8 @@ from wdro_cvx._backend.numerics import Array
 from wdro_cvx.ambiguity.samples import Samples
 from wdro_cvx.errors import AccuracyWarning, InfiniteRiskError
 from wdro_cvx.modeling.batch import Batch
-from wdro_cvx.modeling.checked import checked_bound
+from wdro_cvx.modeling.chunked.checked import checked_value
+from wdro_cvx.modeling.chunked.risk import may_run_in_chunks
 from wdro_cvx.modeling.robust_risk import RobustRisk
 from wdro_cvx.proof.affine_pieces import has_closed_suprema, slope_norms
 from wdro_cvx.proof.chance import worst_quantiles
@@ -106,11 +107,12 @@ def worst_case_bounds(robust_risk: RobustRisk, radius: float | None = None) -> t
 
 def _worst_cases(robust_risk: RobustRisk, radius: float | None) -> tuple[Array, bool, list[str]]:
     is_scalar, proven, warnings = not shape_of(robust_risk), True, []
-    batch = None if is_scalar else Batch.read(robust_risk.loss, robust_risk.ball, radius)
+    is_apart = is_scalar or may_run_in_chunks(robust_risk)
+    batch = None if is_apart else Batch.read(robust_risk.loss, robust_risk.ball, radius)
     values, is_exact = _closed_forms(robust_risk, batch)
     for place in np.flatnonzero(~is_exact).tolist():
         try:
-            checked = checked_bound(entry(robust_risk, place).read(radius))
+            checked = checked_value(entry(robust_risk, place), radius)
         except InfiniteRiskError:
             values[place] = np.inf
             continue
@@ -131,6 +133,8 @@ def sample_losses(robust_risk: RobustRisk, samples: Samples | None = None) -> Ar
 
 def empirical_risks(robust_risk: RobustRisk, samples: Samples | None = None) -> Array:
     """Each entry's risk under the samples."""
+    if samples is None and may_run_in_chunks(robust_risk):
+        return worst_cases(robust_risk, 0.0)
     weights = (samples or robust_risk.ball._samples).weights
     losses = sample_losses(robust_risk, samples)[weights > 0]
     return np.array([robust_risk.measure.value(own, weights[weights > 0]) for own in losses.T])
@@ -138,6 +142,7 @@ def empirical_risks(robust_risk: RobustRisk, samples: Samples | None = None) -> 
 
 def term_sizes(robust_risk: RobustRisk) -> Array:
     """The size of the terms that make up each entry's loss, against which to judge its sign."""
+    robust_risk = robust_risk.around(robust_risk.ball._data.subsample, 0.0)
     if batch := Batch.read(robust_risk.loss, robust_risk.ball, 0.0):
         v = batch.decisions.value()
         return batch.terms(v)[batch.risk_bounds(v, Quantile(0.0)).largest]

@@ -12,8 +12,8 @@ import numpy as np
 
 from wdro_cvx._backend.expressions import flat, show, value_of
 from wdro_cvx._backend.numerics import Array
-from wdro_cvx.ambiguity.ball import WassersteinBall
-from wdro_cvx.ambiguity.samples import Samples
+from wdro_cvx.ambiguity.ball import Data, WassersteinBall
+from wdro_cvx.ambiguity.samples import MAX_CLASSES, Samples
 from wdro_cvx.ambiguity.transport import Transport
 from wdro_cvx.errors import InvalidInputError, UnsupportedLossError
 from wdro_cvx.families import LOSS_FAMILIES
@@ -25,7 +25,7 @@ from wdro_cvx.losses.expression import ParsedLoss
 from wdro_cvx.losses.reference import Reference
 from wdro_cvx.losses.smooth import NumpyLoss, SmoothLoss
 from wdro_cvx.modeling.recognition import Match, Recognized, first_match, parse
-from wdro_cvx.proof.labels import MAX_CLASSES, by_label, whole
+from wdro_cvx.proof.labels import by_label, whole
 from wdro_cvx.proof.model import Group, Model
 from wdro_cvx.risks.expectation import Expectation
 from wdro_cvx.risks.measure import RiskMeasure
@@ -55,6 +55,7 @@ class RobustRisk:
 
     def _forget(self) -> None:
         self._samples: Samples | None = None
+        self._chunked: Any = None  # what the passes over Dask samples have learnt
         self._groups: list[tuple[list[Label], Group]] = []
         # Both are kept by whether the radius is 0, with the parameters' values that they are for.
         self._last: dict[bool, tuple[list[bytes], Recognized]] = {}
@@ -67,11 +68,19 @@ class RobustRisk:
         vars(self).update(state)
         self._forget()
 
-    def around(self, samples: Samples, radius: float) -> RobustRisk:
+    def around(self, samples: Data, radius: float) -> RobustRisk:
         """The same risk with another centre and radius."""
         robust_risk = copy.copy(self)
         robust_risk.ball = self.ball._around(samples, radius)
         robust_risk._parsed, robust_risk._matches = self._parsed, self._matches
+        return robust_risk
+
+    def on(self, groups: list[Group]) -> RobustRisk:
+        """The same risk in the same ball, with other rows for each of the groups last read."""
+        robust_risk = copy.copy(self)
+        robust_risk._parsed, robust_risk._matches = self._parsed, self._matches
+        robust_risk._samples, pairs = self._samples, zip(self._groups, groups, strict=True)
+        robust_risk._groups = [(labels, group) for (labels, _), group in pairs]
         return robust_risk
 
     @property

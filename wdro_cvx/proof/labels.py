@@ -3,10 +3,8 @@
 import numpy as np
 
 from wdro_cvx._backend.numerics import Array
-from wdro_cvx.ambiguity.samples import Samples
+from wdro_cvx.ambiguity.samples import MAX_CLASSES, Samples
 from wdro_cvx.proof.model import Group
-
-MAX_CLASSES = 32  # each is recognised on its own and has its own pieces: more is a regression
 
 
 def whole(samples: Samples, with_labels: bool) -> Group:

@@ -38,11 +38,13 @@ class Group:
     data: Array  # ξ, then the labels unless the group has just one
     weights: Array
     cases: tuple[Case, ...] = ()
+    #: If rows are means of samples: the longest move that all of those samples can make too.
+    reach: float = np.inf
 
     def take(self, rows: Array, mass: float) -> Group:
         """Some of the rows, reweighted to a total ``mass``."""
-        weights = self.weights[rows]
-        return Group(self.rows[rows], self.data[rows], weights * (mass / weights.sum()), self.cases)
+        weights = self.weights[rows] * (mass / self.weights[rows].sum())
+        return replace(self, rows=self.rows[rows], data=self.data[rows], weights=weights)
 
     def condensed(self) -> Group:
         """Points with the same mass, mean and covariance, which is all that a quadratic sees.
@@ -51,11 +53,12 @@ class Group:
         """
         if len(self.data) <= 2 * self.data.shape[1]:
             return self
-        mean, factor = moments(self.data, self.weights)
+        return self.with_moments(self.weights.sum(), *moments(self.data, self.weights))
+
+    def with_moments(self, mass: float, mean: Array, factor: Array) -> Group:
         offsets = np.sqrt(factor.shape[1]) * factor.T
         data = mean + np.vstack([offsets, -offsets]) if len(offsets) else mean[None]
-        weights = np.full(len(data), self.weights.sum() / len(data))
-        return Group(np.arange(len(data)), data, weights, self.cases)
+        return Group(np.arange(len(data)), data, np.full(len(data), mass / len(data)), self.cases)
 
 
 @dataclass(frozen=True, eq=False)

@@ -8,7 +8,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from typing import Protocol
+from typing import NamedTuple, Protocol
 
 import numpy as np
 
@@ -59,4 +59,21 @@ class Oracle(Protocol):
         """Directions of shift, (k, rank), along which far moves gain at the growth rate."""
 
 
+class Bends(NamedTuple):
+    """Where each row lies among the kinks and curves of φ, as a function of the row."""
+
+    piece: Array | int = 0  # names the affine piece of φ that the row is on
+    neighbour: Array | int = 0  # and the piece across the nearest kink
+    gap: Array | float = np.inf  # between the values of those two
+    margin: Array | None = None  # the one affine form along which φ is curved
+
+
+class ConvexOracle(Oracle, Protocol):
+    """Its loss is convex in the row, so a mean of rows bounds them from below."""
+
+    def bends(self, multiplier: float) -> Bends:
+        """They only guide which rows are averaged, and no proof rests on them."""
+
+
 MakeOracle = Callable[[Case, Array, Array, Transport], Oracle]  # also takes v and the data
+MakeConvexOracle = Callable[[Case, Array, Array, Transport], ConvexOracle]

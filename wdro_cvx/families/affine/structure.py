@@ -24,6 +24,11 @@ def has_projection(model: Model) -> bool:
     return is_affine and is_known and not transport.is_discrete
 
 
+def sees_two_moments(model: Model) -> bool:
+    """A deviation of an affine loss depends on the samples' first two moments alone."""
+    return not isinstance(model.measure, Spectral) and model.transport.region is None
+
+
 @dataclass(frozen=True, eq=False)
 class Projection:
     """What the closed form needs of a model's samples. It holds for any loss and radius."""
@@ -35,8 +40,7 @@ class Projection:
         return self.model.groups[0].condensed()
 
     def condensed(self, model: Model) -> Model:
-        """A deviation of an affine loss depends on the samples' first two moments alone."""
-        if isinstance(model.measure, Spectral) or model.transport.region is not None:
+        if not sees_two_moments(model):
             return model
         return replace(model, groups=(replace(self._two_moments, cases=model.groups[0].cases),))
 

@@ -16,7 +16,7 @@ from wdro_cvx._backend.numerics import Array, blocks
 from wdro_cvx.ambiguity.transport import Transport
 from wdro_cvx.families.link.structure import Link
 from wdro_cvx.proof.model import Case
-from wdro_cvx.proof.oracle import InnerMaxima
+from wdro_cvx.proof.oracle import Bends, InnerMaxima
 
 _TYPICAL_ROWS = 1000  # enough for a first guess of λ
 _TEMPORARIES = 16  # arrays that an envelope holds at once
@@ -69,6 +69,9 @@ class LinkOracle:
             lambda rows: lengths[rows, None] * self._direction,
             along=(lengths, self._direction),
         )
+
+    def bends(self, multiplier: float) -> Bends:
+        return Bends(margin=self._margins if self._link.weight else None)
 
     def recession_directions(self) -> Array:
         return np.outer(np.array([-1.0, 1.0])[self._ends == self._ends.max()], self._direction)

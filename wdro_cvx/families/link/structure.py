@@ -13,6 +13,7 @@ from wdro_cvx.families.link.curves import Huber, LinkCurve, Logistic, Square
 from wdro_cvx.losses.forms import Forms
 from wdro_cvx.losses.functions import LOGISTIC, SQUARE, Curve, Maximum
 from wdro_cvx.losses.polynomials import NONE, Polynomial, Symbol, combine, forms
+from wdro_cvx.proof.model import Model
 
 _NEARLY = 0.98  # of the κ at which a kink appears: the envelope already bends too sharply to model
 
@@ -120,6 +121,17 @@ def _curve(symbol: Symbol) -> tuple[LinkCurve, Polynomial] | None:
         if len(others) == 1:
             return Square(one_sided=True), combine([(abs(sole[1]), others[0])])
     return Square(one_sided=False), inner
+
+
+def is_least_squares(model: Model) -> bool:
+    """Whether it is the mean of a square, whose inner supremum is a square too."""
+    curves = [[case.structure.curve for case in group.cases] for group in model.groups]
+    is_square = all(own == [Square(one_sided=False)] for own in curves)
+    return (
+        is_square
+        and model.measure.is_linear
+        and (model.transport.p == 2 or not model.transport.radius)
+    )
 
 
 def link_obstacle(link: Link, transport: Transport) -> str | None:

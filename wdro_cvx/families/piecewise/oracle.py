@@ -4,13 +4,13 @@ from __future__ import annotations
 
 import numpy as np
 
-from wdro_cvx._backend.numerics import Array
+from wdro_cvx._backend.numerics import Array, top_two
 from wdro_cvx.ambiguity.transport import Transport
 from wdro_cvx.families.piecewise.coupled import CoupledTerm
 from wdro_cvx.families.piecewise.terms import BoxTerm, FreeTerm
 from wdro_cvx.proof.bounds import SearchOptions
 from wdro_cvx.proof.model import Case
-from wdro_cvx.proof.oracle import InnerMaxima
+from wdro_cvx.proof.oracle import Bends, InnerMaxima
 
 _TIE = 1e-9  # growth rates this close, relatively, are equal but for a solver's residual
 
@@ -54,6 +54,17 @@ class PiecewiseOracle:
 
         bound, loss, cost = np.sum([(part.bound, part.loss, part.cost) for part in parts], axis=0)
         return InnerMaxima(bound, loss, cost, shifts)
+
+    def bends(self, multiplier: float) -> Bends:
+        """A piece of the sum is named by its terms' pieces, as the digits of one number."""
+        bends, unit = Bends(), 1
+        for term in (each for each in self._terms if len(each.slope_norms) > 1):
+            first, second, _, gap = top_two(term.net_values(multiplier))
+            first, second = unit * first.astype(int), unit * second.astype(int)
+            neighbour = np.where(gap < bends.gap, bends.piece + second, bends.neighbour + first)
+            bends = Bends(bends.piece + first, neighbour, np.minimum(gap, bends.gap))
+            unit *= len(term.slope_norms)
+        return bends
 
     def recession_directions(self) -> Array:
         directions = []

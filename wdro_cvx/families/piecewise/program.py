@@ -50,6 +50,7 @@ def reformulate_piecewise(program: Program, model: Model, reach: float) -> Refor
     """Rows that can move by ``reach`` without meeting the support are not let move further."""
     variables, transport = DualVariables(program, model), model.transport
     reformulation, own = variables.reformulation(""), 0
+    reach = min(reach, *(group.reach for group in model.groups))
     for group in model.groups:
         branches = [
             _Branch(case.structure.terms, factor, variables.offset(rates, case), moves)

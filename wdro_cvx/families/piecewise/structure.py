@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
+from math import prod
 
 import numpy as np
 
@@ -14,6 +15,7 @@ from wdro_cvx.losses.polynomials import Polynomial, Symbol, count_pieces, forms,
 from wdro_cvx.losses.terms import Monomial
 
 _FEW_PIECES = 256  # past it, generating them is quicker where that is always exact
+_MAX_CELL_PIECES = 256  # each needs cells of its own, along its kinks with the others
 _GROWTH = 2  # a loss with no more pieces than this for each affine part as written stays small
 
 
@@ -67,6 +69,12 @@ def recognize_piecewise(loss: Polynomial, columns: int, transport: Transport) ->
         used = used if used and used[0] < transport.size else [0, *used]
         terms.append(Term(np.array(used), forms(pieces(summand), used)))
     return Piecewise(tuple(terms))
+
+
+def piecewise_cell_obstacle(loss: Piecewise) -> str | None:
+    if (count := prod(term.pieces.count for term in loss.terms)) > _MAX_CELL_PIECES:
+        return f"its pieces combine in {count:,} ways, and the limit is {_MAX_CELL_PIECES}"
+    return None
 
 
 def expanded(loss: Polynomial, columns: int) -> Piecewise:

@@ -53,6 +53,11 @@ class FreeTerm:
     def maximise(self, multiplier: float) -> InnerMaxima:
         return self._by_block(multiplier)[0]
 
+    def net_values(self, multiplier: float) -> Array:
+        """(pieces, rows): about what each piece is worth after its best move, less the cost."""
+        gains = self._transport.free_gain(self.slope_norms, multiplier)
+        return self._pieces_on(slice(None)) + np.nan_to_num(gains, posinf=0)[:, None]
+
     def _by_block(self, multiplier: float) -> tuple[InnerMaxima, Array]:
         """The maxima, and the piece that each row takes."""
         count, pieces = len(self._data), len(self._offsets)
@@ -112,6 +117,14 @@ class BoxTerm(FreeTerm):
                 np.copyto(target, source, where=better)
             moved |= better
         return net, loss, cost, chosen
+
+    def net_values(self, multiplier: float) -> Array:
+        values = super().net_values(multiplier)
+        if self._transport.p == 1 == self._transport.norm:
+            for k in np.flatnonzero(self.slope_norms > multiplier).tolist():
+                gain, spent = self._moves(k, slice(None), np.array(True), multiplier)
+                values[k] += gain - multiplier * spent
+        return values
 
     def _moves(self, k: int, rows: slice, wanted: Array, multiplier: float) -> tuple[Array, Array]:
         """The gain and the cost of piece k's best move, on the wanted rows of a block."""

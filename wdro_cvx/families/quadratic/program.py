@@ -26,13 +26,13 @@ from wdro_cvx.reformulation.sample_average import SampleAverage
 _Option = tuple[QuadraticPiece, Linear]  # a piece in one branch of the risk, and its offset
 
 
-def _sees_two_moments(model: Model) -> bool:
+def sees_two_moments(model: Model) -> bool:
     counts = (sum(len(case.structure.pieces) for case in group.cases) for group in model.groups)
     return model.measure.is_linear and model.transport.region is None and set(counts) == {1}
 
 
 def condense_quadratic(model: Model) -> Model:
-    if not _sees_two_moments(model):
+    if not sees_two_moments(model):
         return model
     return replace(model, groups=tuple(group.condensed() for group in model.groups))
 
@@ -62,10 +62,10 @@ def reformulate_quadratic(program: Program, model: Model, reach: float) -> Refor
 
 def _summary(model: Model) -> str:
     if model.transport.radius == 0:
-        return "the mean loss, by two moments" if _sees_two_moments(model) else "the empirical risk"
+        return "the mean loss, by two moments" if sees_two_moments(model) else "the empirical risk"
     if model.transport.region is not None:
         return "the S-lemma: one matrix inequality for each sample and piece"
-    if _sees_two_moments(model):
+    if sees_two_moments(model):
         return "one matrix inequality in the samples' first two moments"
     return "one matrix inequality for each piece, shared by all the samples"
 

@@ -13,7 +13,7 @@ import numpy as np
 import scipy.sparse as sp
 
 from wdro_cvx._backend.linear import Linear
-from wdro_cvx._backend.numerics import Array, blocks
+from wdro_cvx._backend.numerics import Array, blocks, top_two
 from wdro_cvx._backend.program import Program
 from wdro_cvx.methods.working_set.rows import (
     SETTLED,
@@ -22,7 +22,6 @@ from wdro_cvx.methods.working_set.rows import (
     form_map,
     kink_band,
     nearest,
-    top_two,
 )
 from wdro_cvx.reformulation.sample_average import SampleAverage, total_of
 

@@ -11,7 +11,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from wdro_cvx._backend.linear import Linear
-from wdro_cvx._backend.numerics import Array, blocks
+from wdro_cvx._backend.numerics import Array, blocks, top_two
 from wdro_cvx._backend.program import Program
 from wdro_cvx.families.link.curves import Logistic
 from wdro_cvx.families.link.rows import LinkPiece, link_pieces
@@ -25,7 +25,6 @@ from wdro_cvx.methods.working_set.rows import (
     form_map,
     kink_band,
     nearest,
-    top_two,
 )
 from wdro_cvx.reformulation.sample_average import SampleAverage, on_rows
 

@@ -80,19 +80,6 @@ def form_map(forms: Forms) -> Linear:
     return Linear.interleave([forms.slopes, forms.offsets], forms.count).compact()
 
 
-def top_two(values: Array) -> tuple[Array, Array, Array, Array]:
-    """For each column: the largest row, the next, the largest value, and its lead."""
-    if len(values) <= 2:
-        lead = values[-1] - values[0]
-        first = lead > 0
-        return first, ~first & (len(values) > 1), np.maximum(values[0], values[-1]), np.abs(lead)
-    columns, first = np.arange(values.shape[1]), values.argmax(axis=0)
-    top, others = values[first, columns], values.copy()
-    others[first, columns] = -np.inf
-    second = others.argmax(axis=0)
-    return first, second, top, top - others[second, columns]
-
-
 def kink_band(gaps: Array, singles: int) -> Array:
     """The rows from which the density of the gaps at 0 is estimated."""
     count = max(2 * singles, int(len(gaps) ** _BAND_POWER))

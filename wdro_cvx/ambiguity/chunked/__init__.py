@@ -1,0 +1,1 @@
+"""Samples that stay in Dask, and are read one chunk of rows at a time."""

@@ -1,0 +1,120 @@
+"""The pass that sums the dual and each cell's rows, and the two models that its cells give.
+
+The relaxation has each cell's mean. Where the inner supremum is convex in the row, Jensen's
+inequality puts its risk below the samples' at every decision (Song and Luedtke 2015).
+
+The estimate has one random row of each cell, and that row's reflection through the mean. It has
+the relaxation's gradient and, in expectation, the samples' curvature, so its minimum is about a
+Newton step. It bounds nothing.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+import scipy.sparse as sp
+
+from wdro_cvx._backend.numerics import Array
+from wdro_cvx.ambiguity.chunked.inputs import Chunk
+from wdro_cvx.ambiguity.samples import MAX_CLASSES
+from wdro_cvx.ambiguity.transport import Transport
+from wdro_cvx.modeling.chunked.groups import Grouping
+from wdro_cvx.modeling.chunked.partition import Partition
+from wdro_cvx.proof.model import Group
+
+
+@dataclass(frozen=True, eq=False)
+class Cells:
+    total: float  # of the weighted values in the dual
+    keys: Array  # ascending
+    counts: Array
+    masses: Array
+    sums: Array  # of the weighted rows
+    drawn: Array  # one row of each
+    priorities: Array  # the least wins the draw, which makes it proportional to mass
+
+    def means(self, transport: Transport) -> Array:
+        means = np.where(self.counts[:, None] > 1, self.sums / self.masses[:, None], self.drawn)
+        return transport.moved(means, np.zeros((1, transport.rank)))  # rounding may leave a support
+
+    def relaxation(self, transport: Transport, reach: float) -> list[Group]:
+        return _by_group(self.keys, self.means(transport), self.masses, reach)
+
+    def estimate(self, transport: Transport, reach: float) -> list[Group]:
+        """A reflection that would leave the support is shortened, and takes more of the mass."""
+        means, many = self.means(transport), np.flatnonzero(self.counts > 1)
+        steps, size = means[many] - self.drawn[many], transport.size
+        shares = np.ones(len(many))
+        if transport.inequalities and len(many):
+            shares = transport.inequalities.pull_inside(means[many, :size], steps[:, :size])
+        reflected = means[many] + shares[:, None] * steps
+        reflected = transport.moved(reflected, np.zeros((1, transport.rank)))
+        masses = self.masses.copy()
+        masses[many] *= shares / (1 + shares)
+        return _by_group(
+            np.append(self.keys, self.keys[many]),
+            np.vstack([self.drawn, reflected]),
+            np.append(masses, self.masses[many] / (1 + shares)),
+            reach,
+        )
+
+
+def _by_group(keys: Array, data: Array, masses: Array, reach: float) -> list[Group]:
+    groups = keys % MAX_CLASSES
+    places = (np.flatnonzero((groups == k) & (masses > 0)) for k in range(groups.max() + 1))
+    return [Group(rows, data[rows], masses[rows], reach=reach) for rows in places]
+
+
+@dataclass(frozen=True, eq=False)
+class CellsPass:
+    grouping: Grouping
+    partition: Partition
+
+    def keys(self, chunk: Chunk) -> tuple[Array, Array, float]:
+        """The rows that have weight, their cells, and their part of the dual."""
+        keys, total = np.zeros(len(chunk.weights), dtype=np.int64), 0.0
+        for group, rows, data in self.grouping.blocks(chunk):
+            keys[rows], values = self.partition.keys(group, data, chunk.start + rows)
+            total += chunk.weights[rows] @ values
+        rows = np.flatnonzero(chunk.weights)
+        return rows, keys[rows], float(total)
+
+    def __call__(self, chunk: Chunk) -> Cells:
+        rows, keys, total = self.keys(chunk)
+        keys, places, counts = np.unique(keys, return_inverse=True, return_counts=True)
+        weights, rng = chunk.weights[rows], np.random.default_rng(chunk.place)
+        starts = np.append(0, np.cumsum(chunk.weights > 0))
+        table = sp.csc_array((weights, places, starts), shape=(len(keys), len(chunk.weights)))
+        labels = None if chunk.labels is None else table @ chunk.labels
+        sums = self.grouping.data(Chunk(table @ chunk.points, weights, labels))
+        races, least = rng.standard_exponential(len(rows)) / weights, np.full(len(keys), np.inf)
+        np.minimum.at(least, places, races)
+        drawn = rows[_winners(places, races, least)]
+        masses = np.bincount(places, weights, len(keys))
+        return Cells(total, keys, counts, masses, sums, self.grouping.data(chunk, drawn), least)
+
+    def merge(self, parts: Sequence[Cells]) -> Cells:
+        keys = np.unique(np.concatenate([part.keys for part in parts]))
+        count, width = len(keys), self.grouping.width
+        sums, drawn, least = (
+            np.zeros((count, width)),
+            np.empty((count, width)),
+            np.full(count, np.inf),
+        )
+        merged = Cells(0.0, keys, np.zeros(count, dtype=int), np.zeros(count), sums, drawn, least)
+        for part in parts:
+            places = np.searchsorted(keys, part.keys)
+            merged.counts[places] += part.counts
+            merged.masses[places] += part.masses
+            sums[places] += part.sums
+            wins = part.priorities <= least[places]
+            drawn[places[wins]], least[places[wins]] = part.drawn[wins], part.priorities[wins]
+        return replace(merged, total=sum(part.total for part in parts))
+
+
+def _winners(places: Array, races: Array, least: Array) -> Array:
+    winners, rows = np.empty(len(least), dtype=np.intp), np.flatnonzero(races == least[places])
+    winners[places[rows]] = rows
+    return winners

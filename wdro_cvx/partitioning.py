@@ -1,0 +1,198 @@
+"""Solving a problem whose samples are in chunks, by the methods for samples in memory.
+
+Each round minimises the risks' estimates, and makes one pass at that decision. The pass gives the
+upper bound, and new cells. Their relaxation gives the lower bound: see ``modeling/chunked/cells``.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+
+import cvxpy as cp
+import numpy as np
+
+from wdro_cvx._backend.cvxpy_internals import Snapshot
+from wdro_cvx._backend.numerics import allowed_gap
+from wdro_cvx.constraints import solving
+from wdro_cvx.constraints.generation import Solution
+from wdro_cvx.constraints.lowering import Lowered, Lowering
+from wdro_cvx.methods.epigraph import Result, Settings
+from wdro_cvx.methods.verification import judge, settle
+from wdro_cvx.modeling.chunked.risk import ChunkedRisk, in_chunks, visit
+from wdro_cvx.modeling.robust_risk import RobustRisk
+
+_MAX_ROUNDS = 30
+_PATIENCE = 5  # rounds in which neither the step nor the gap has halved
+_STEP_SHARE = 1e-2  # of tol: the relaxation has so much less curvature than the samples
+_BOUND_SHARE = 0.2  # of tol, for solving the relaxation
+_NEAR = 1e3  # allowed gaps; after a step that gained more, the relaxation is not worth solving
+
+
+@dataclass(frozen=True, eq=False)
+class _Point:
+    """A decision, with what a pass proved of it."""
+
+    lowered: Lowered
+    solution: Solution
+    variables: Snapshot
+
+
+def solve(lowering: Lowering, method: str, settings: Settings) -> tuple[Lowered, Solution]:
+    """Whatever the samples are."""
+    risks = _chunked(lowering)
+    if any(not chunked.is_exact for chunked in risks.values()):
+        lowered, solution = _Rounds(lowering, method, settings, risks).run()
+        is_final = solution.result.status in {cp.OPTIMAL, cp.INFEASIBLE, cp.USER_LIMIT}
+        if is_final or not all(chunked.samples.can_gather for chunked in risks.values()):
+            return lowered, solution
+        for chunked in risks.values():
+            chunked.samples.gathered("passes over their chunks did not settle the problem")
+        risks = {}
+    lowered = lowering.lowered(method, {risk: each.estimate for risk, each in risks.items()})
+    return lowered, solving.solve(lowered, method, settings)
+
+
+def explain(lowering: Lowering, method: str, settings: Settings, passes: int | None) -> str:
+    """``passes`` are those of the last solve."""
+    risks = _chunked(lowering)
+    lowered = lowering.lowered(method, {risk: each.estimate for risk, each in risks.items()})
+    lines = []
+    for samples in dict.fromkeys(chunked.samples for chunked in risks.values()):
+        is_exact = all(each.is_exact for each in risks.values() if each.samples is samples)
+        lines += [
+            f"Dask samples: {samples.count:,} rows in {len(samples.pieces):,} chunks",
+            "  rows below:    stand for them, "
+            + ("with the same two moments" if is_exact else "as the cells of a partition"),
+            f"  passes:        {samples.passes} so far"
+            + ("" if passes is None else f", {passes} in the last solve"),
+        ]
+    return "\n".join([*lines, solving.explain(lowered, method, settings)])
+
+
+def _chunked(lowering: Lowering) -> dict[RobustRisk, ChunkedRisk]:
+    risks = {risk: each for risk in lowering.scalar_risks() if (each := in_chunks(risk))}
+    for risk, chunked in list(risks.items()):
+        if lowering.is_integer and not chunked.is_exact:
+            chunked.samples.gathered("integer decisions do not run chunk by chunk")
+            del risks[risk]
+    return risks
+
+
+class _Rounds:
+    def __init__(
+        self,
+        lowering: Lowering,
+        method: str,
+        settings: Settings,
+        risks: dict[RobustRisk, ChunkedRisk],
+    ) -> None:
+        self._lowering, self._method, self._settings, self._risks = (
+            lowering,
+            method,
+            settings,
+            risks,
+        )
+        self._moving = {risk: each for risk, each in risks.items() if not each.is_exact}
+        self._best: _Point | None = None
+        self._bound = Result(cp.USER_LIMIT, -np.inf)  # the best so far
+
+    def run(self) -> tuple[Lowered, Solution]:
+        settings, last, record, idle = self._settings, np.nan, (np.inf, np.inf), 0
+        proposal = self._solve(lambda each: each.estimate, _STEP_SHARE)
+        for count in range(1, _MAX_ROUNDS + 1):
+            if settings.is_late and (self._best or proposal.solution.result.value is None):
+                break
+            point = self._evaluate(proposal)
+            found, gain = point.solution.result, abs(last - (point.solution.result.value or 0))
+            allowed = allowed_gap(found.value or 0, found.magnitude, settings.tol)
+            is_whole = any(
+                each.last and each.last.cells.counts.max() == 1 for each in self._moving.values()
+            )
+            relaxed = None
+            if is_whole or gain <= _NEAR * allowed or found.value is None:
+                relaxed = self._relax()
+                if relaxed.solution.result.status == cp.INFEASIBLE:
+                    return relaxed.lowered, relaxed.solution
+            gap = self._report(count)
+            if self._best and self._concluded().gap_is_within(settings.tol):
+                break
+            has_halved = gain < record[0] / 2 or gap < record[1] / 2
+            record, idle = (
+                (np.fmin(record[0], gain), min(record[1], gap)),
+                0 if has_halved else idle + 1,
+            )
+            if idle >= _PATIENCE or settings.is_late:
+                break
+            last, proposal = found.value or 0, self._solve(lambda each: each.estimate, _STEP_SHARE)
+            if proposal.solution.result.value is None:
+                proposal = relaxed or self._relax()
+        return self._answer(proposal)
+
+    def _solve(self, stand_in: Callable[[ChunkedRisk], RobustRisk], share: float) -> _Point:
+        stand_ins = {risk: stand_in(each) for risk, each in self._risks.items()}
+        lowered, solver = self._lowering.lowered(self._method, stand_ins), self._settings.solver
+        solver = replace(solver, tol=share * solver.tol, verbose=False)
+        settings = replace(self._settings, solver=solver, verbose=False)
+        solution = solving.solve(lowered, self._method, settings)
+        return _Point(lowered, solution, Snapshot.of(lowered.form.all_variables))
+
+    def _relax(self) -> _Point:
+        point = self._solve(lambda each: each.relaxation, _BOUND_SHARE)
+        result = point.solution.result
+        if result.is_refuted or (result.proven and result.lower > self._bound.lower):
+            self._bound = self._bound if self._bound.is_refuted else replace(result)
+        return point
+
+    def _evaluate(self, point: _Point) -> _Point:
+        """Make the pass. With no decision to make it at, any gives a relaxation."""
+        form, result, risks = point.lowered.form, point.solution.result, self._moving
+        decisions = [each.subsample.read().model.decisions for each in risks.values()]
+        point.variables.restore()
+        if result.value is None:
+            vs = [np.clip(np.zeros(each.size), *each.limits()) for each in decisions]
+            visit(list(risks.values()), vs, self._settings.tol)
+            return point
+        vs = [each.value() for each in decisions]
+        bounds = dict(zip(risks, visit(list(risks.values()), vs, self._settings.tol), strict=True))
+        pairs = zip(point.lowered.risks, result.risk_bounds, strict=False)
+        was_feasible, result.lower, result.rates = result.is_feasible, -np.inf, None
+        judge(form, result, [bounds.get(risk, own) for risk, own in pairs], self._settings)
+        if not was_feasible:
+            result.upper, result.is_feasible = np.inf, False
+        point = replace(point, variables=Snapshot.of(form.all_variables))
+        if self._best is None or result.upper <= self._best.solution.result.upper:
+            self._best = point
+        return point
+
+    def _concluded(self) -> Result:
+        """The best decision, with the best lower bound."""
+        assert self._best is not None
+        found, bound = self._best.solution.result, self._bound
+        result = replace(found, status=cp.OPTIMAL, lower=bound.lower, proven=True, doubt=None)
+        result.unit, result.is_refuted = max(found.unit, bound.unit), False
+        if bound.is_refuted:
+            result.refute(bound.doubt or "")
+        result.lower = min(max(result.lower, self._best.lowered.form.trivial_bound), result.upper)
+        return result
+
+    def _answer(self, proposal: _Point) -> tuple[Lowered, Solution]:
+        if self._best is None:
+            status = proposal.solution.result.status.removesuffix("_inaccurate")
+            doubt = None if status == cp.USER_LIMIT else "the samples' cells gave no decision"
+            result = Result(status, self._bound.lower, proven=not doubt, doubt=doubt)
+            settle(proposal.lowered.form, result, self._settings)
+            return proposal.lowered, replace(proposal.solution, result=result)
+        self._best.variables.restore()
+        settle(self._best.lowered.form, result := self._concluded(), self._settings)
+        return self._best.lowered, replace(self._best.solution, result=result)
+
+    def _report(self, count: int) -> float:
+        """Returns the gap."""
+        lower, upper = self._bound.lower, self._best.solution.result.upper if self._best else np.inf
+        if self._settings.verbose:
+            if count == 1:
+                print(f"{'pass':>5} {'lower':>16} {'upper':>16} {'gap':>9} {'cells':>7}")
+            cells = sum(len(each.last.cells.keys) for each in self._moving.values() if each.last)
+            print(f"{count:5d} {lower:16.9g} {upper:16.9g} {upper - lower:9.2e} {cells:7d}")
+        return upper - lower
