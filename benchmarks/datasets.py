@@ -25,9 +25,9 @@ class QuadraticMix(NamedTuple):
     linear: np.ndarray
 
 
-def returns(n: int, d: int) -> np.ndarray:
+def returns(n: int, d: int, seed: int = 0) -> np.ndarray:
     """Monthly returns with one market factor; the assets that pay more vary more."""
-    rng = np.random.default_rng(0)
+    rng = np.random.default_rng(seed)
     samples = rng.standard_normal((n, d))
     samples *= np.linspace(0.02, 0.1, d)
     samples += np.linspace(0.002, 0.012, d)
@@ -35,11 +35,12 @@ def returns(n: int, d: int) -> np.ndarray:
     return samples
 
 
-def two_classes(n: int, d: int) -> tuple[np.ndarray, np.ndarray]:
+def two_classes(n: int, d: int, seed: int = 0) -> tuple[np.ndarray, np.ndarray]:
     """Standard normal features, and ±1 labels from a logistic model whose weights have norm 2."""
     rng = np.random.default_rng(0)
     truth = rng.standard_normal(d)
     truth *= 2 / np.linalg.norm(truth)
+    rng = np.random.default_rng(seed) if seed else rng  # other rows of the same model
     features = rng.standard_normal((n, d))
     return features, np.where(features @ truth + 0.3 + rng.logistic(size=n) > 0, 1.0, -1.0)
 

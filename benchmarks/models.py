@@ -39,7 +39,7 @@ def mean_cvar(returns: np.ndarray, radius: float, p: int) -> Model:
     """Order 1 has the l1 norm and returns of at least -1; order 2 has l2 and no support."""
     support = wd.Box(lower=-1) if p == 1 else None
     ball = wd.WassersteinBall(returns, radius, p=p, norm=p, support=support)
-    weights = cp.Variable(returns.shape[1], nonneg=True)
+    weights = cp.Variable(ball.xi.size, nonneg=True)
     risk = wd.cvar(-ball.xi @ weights, ball, level=CVAR_LEVEL, mean_weight=1)
     return Model(wd.Problem(cp.Minimize(risk), [cp.sum(weights) == 1]), ball, (weights,))
 

@@ -63,14 +63,14 @@ class Ball:
         columns = units.draw("columns", self.samples.shape[1:], around=data)
         scale = (self.scale.T * (columns / data)).T
         ball = wd.WassersteinBall(
-            self.samples * columns,
+            units.container(self.samples * columns),
             self.radius * data,
             p=self.p,
             norm=self.norm,
             support=self._stated_support(units, columns),
-            weights=self.weights if np.ptp(self.weights) else None,
+            weights=units.container(self.weights) if np.ptp(self.weights) else None,
             scale=None if scale.ndim == 1 and (scale == 1).all() else scale,
-            y=self.y,
+            y=None if self.y is None else units.container(self.y),
             flip_cost=self.flip_cost * data ** (1 if self.p == np.inf else self.p),
             cost_scale=self.cost_scale,
         )

@@ -1,6 +1,7 @@
 """What a generator returns."""
 
 from collections.abc import Callable
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -50,3 +51,5 @@ class Case:
     unit: float = 1.0
     #: The keywords of ``solve``.
     options: dict[str, Any] = field(default_factory=dict)
+    #: Entered while the problem is stated and solved.
+    context: Callable[[], AbstractContextManager] = nullcontext

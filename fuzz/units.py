@@ -1,6 +1,6 @@
 """Random units, and random choices."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, TypeVar
 
 import numpy as np
@@ -30,6 +30,8 @@ class Units:
         share = 0 if rng.random() < TAME_SHARE else pick(rng, [0.3, 0.6, 1])
         self.wild = [kind for kind in KINDS if rng.random() < share and kind in allowed]
         self._decades = pick(rng, [3, 6, DECADES, DECADES])
+        #: What holds a ball's samples, labels and weights.
+        self.container: Callable[[np.ndarray], Any] = np.asarray
 
     def draw(self, kind: str, shape: tuple[int, ...] = (), around: float = 1.0) -> Any:
         """A unit for each entry, or ``around`` for each if this kind is tame."""

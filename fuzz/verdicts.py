@@ -34,10 +34,11 @@ def describe(error: BaseException) -> str:
 def judge(case: Case, truth: Truth, show: Callable[[str], None] | None = None) -> tuple[str, str]:
     """The verdict, and what wdro_cvx said, in tame units and as a minimum."""
     try:
-        problem = case.state()
-        if show:
-            show(str(problem))
-        problem.solve(**case.options, **({"verbose": True} if show else {}))
+        with case.context():
+            problem = case.state()
+            if show:
+                show(str(problem))
+            problem.solve(**case.options, **({"verbose": True} if show else {}))
     except (KeyboardInterrupt, SystemExit):
         raise
     except BaseException as error:  # a panic in a solver is no Exception

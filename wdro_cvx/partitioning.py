@@ -17,13 +17,13 @@ from wdro_cvx._backend.numerics import allowed_gap
 from wdro_cvx.constraints import solving
 from wdro_cvx.constraints.generation import Solution
 from wdro_cvx.constraints.lowering import Lowered, Lowering
-from wdro_cvx.methods.epigraph import Result, Settings
+from wdro_cvx.methods.epigraph import EpigraphForm, Result, Settings
 from wdro_cvx.methods.verification import judge, settle
 from wdro_cvx.modeling.chunked.risk import ChunkedRisk, in_chunks, visit
 from wdro_cvx.modeling.robust_risk import RobustRisk
 
 _MAX_ROUNDS = 30
-_PATIENCE = 5  # rounds in which neither the step nor the gap has halved
+_MAX_STALLS = 5  # rounds that halve neither the step's gain nor the gap; each brings more cells
 _STEP_SHARE = 1e-2  # of tol: the relaxation has so much less curvature than the samples
 _BOUND_SHARE = 0.2  # of tol, for solving the relaxation
 _NEAR = 1e3  # allowed gaps; after a step that gained more, the relaxation is not worth solving
@@ -43,7 +43,7 @@ def solve(lowering: Lowering, method: str, settings: Settings) -> tuple[Lowered,
     risks = _chunked(lowering)
     if any(not chunked.is_exact for chunked in risks.values()):
         lowered, solution = _Rounds(lowering, method, settings, risks).run()
-        is_final = solution.result.status in {cp.OPTIMAL, cp.INFEASIBLE, cp.USER_LIMIT}
+        is_final = solution.result.status in {cp.OPTIMAL, cp.INFEASIBLE} or settings.is_late
         if is_final or not all(chunked.samples.can_gather for chunked in risks.values()):
             return lowered, solution
         for chunked in risks.values():
@@ -79,6 +79,19 @@ def _chunked(lowering: Lowering) -> dict[RobustRisk, ChunkedRisk]:
     return risks
 
 
+def _phase_one(form: EpigraphForm) -> EpigraphForm:
+    """Minimise the share of its own size by which any risk passes its variable."""
+    excess, epigraphs, ties = cp.Variable(nonneg=True), [], []
+    for epigraph in form.epigraphs:
+        model, own = epigraph.recognized.model, cp.Variable()
+        origin = np.clip(np.zeros(model.decisions.size), *model.decisions.limits())
+        ties.append(
+            own <= epigraph.variable + excess * (model.typical_loss(model.probe(origin)) or 1.0)
+        )
+        epigraphs.append(replace(epigraph, variable=own, is_constrained=True))
+    return EpigraphForm(excess, form.constraints + ties, epigraphs, [*form.all_variables, excess])
+
+
 class _Rounds:
     def __init__(
         self,
@@ -96,55 +109,67 @@ class _Rounds:
         self._moving = {risk: each for risk, each in risks.items() if not each.is_exact}
         self._best: _Point | None = None
         self._bound = Result(cp.USER_LIMIT, -np.inf)  # the best so far
+        self._is_infeasible = False  # by the last estimate
 
     def run(self) -> tuple[Lowered, Solution]:
-        settings, last, record, idle = self._settings, np.nan, (np.inf, np.inf), 0
-        proposal = self._solve(lambda each: each.estimate, _STEP_SHARE)
+        settings, proposal, is_whole = self._settings, self._step(), False
+        last, least_gain, least_gap, stalls = np.nan, np.inf, np.inf, 0
         for count in range(1, _MAX_ROUNDS + 1):
             if settings.is_late and (self._best or proposal.solution.result.value is None):
                 break
-            point = self._evaluate(proposal)
-            found, gain = point.solution.result, abs(last - (point.solution.result.value or 0))
-            allowed = allowed_gap(found.value or 0, found.magnitude, settings.tol)
-            is_whole = any(
-                each.last and each.last.cells.counts.max() == 1 for each in self._moving.values()
-            )
-            relaxed = None
-            if is_whole or gain <= _NEAR * allowed or found.value is None:
+            found, relaxed = self._evaluate(proposal), None
+            value = found.value or 0.0
+            gain, allowed = abs(last - value), allowed_gap(value, found.magnitude, settings.tol)
+            was_whole, is_whole = is_whole, all(each.is_whole for each in self._moving.values())
+            if is_whole or stalls or gain <= _NEAR * allowed or found.upper == np.inf:
                 relaxed = self._relax()
                 if relaxed.solution.result.status == cp.INFEASIBLE:
                     return relaxed.lowered, relaxed.solution
             gap = self._report(count)
             if self._best and self._concluded().gap_is_within(settings.tol):
                 break
-            has_halved = gain < record[0] / 2 or gap < record[1] / 2
-            record, idle = (
-                (np.fmin(record[0], gain), min(record[1], gap)),
-                0 if has_halved else idle + 1,
-            )
-            if idle >= _PATIENCE or settings.is_late:
+            if count > 1 and not (allowed < gain < least_gain / 2 or gap < least_gap / 2):
+                stalls += 1
+                for each in self._moving.values():
+                    each.refine()
+            if stalls > _MAX_STALLS or settings.is_late or (is_whole and was_whole):
                 break
-            last, proposal = found.value or 0, self._solve(lambda each: each.estimate, _STEP_SHARE)
-            if proposal.solution.result.value is None:
+            last, least_gain, least_gap = value, np.fmin(least_gain, gain), min(least_gap, gap)
+            if (proposal := self._step()).solution.result.value is None:
                 proposal = relaxed or self._relax()
         return self._answer(proposal)
 
-    def _solve(self, stand_in: Callable[[ChunkedRisk], RobustRisk], share: float) -> _Point:
+    def _lowered(self, stand_in: Callable[[ChunkedRisk], RobustRisk]) -> Lowered:
         stand_ins = {risk: stand_in(each) for risk, each in self._risks.items()}
-        lowered, solver = self._lowering.lowered(self._method, stand_ins), self._settings.solver
-        solver = replace(solver, tol=share * solver.tol, verbose=False)
+        return self._lowering.lowered(self._method, stand_ins)
+
+    def _step(self) -> _Point:
+        """The estimate's best decision or, if it has none, the one that is least infeasible."""
+        lowered = self._lowered(lambda each: each.estimate)
+        point = self._solve(lowered, _STEP_SHARE)
+        self._is_infeasible = point.solution.result.status.startswith(cp.INFEASIBLE)
+        if not self._is_infeasible:
+            return point
+        nearest = self._solve(replace(lowered, form=_phase_one(lowered.form)), _STEP_SHARE)
+        if nearest.solution.result.value is None:
+            return point
+        result = replace(nearest.solution.result, is_feasible=False)
+        return _Point(lowered, replace(point.solution, result=result), nearest.variables)
+
+    def _solve(self, lowered: Lowered, share: float) -> _Point:
+        solver = replace(self._settings.solver, tol=share * self._settings.tol, verbose=False)
         settings = replace(self._settings, solver=solver, verbose=False)
         solution = solving.solve(lowered, self._method, settings)
         return _Point(lowered, solution, Snapshot.of(lowered.form.all_variables))
 
     def _relax(self) -> _Point:
-        point = self._solve(lambda each: each.relaxation, _BOUND_SHARE)
+        point = self._solve(self._lowered(lambda each: each.relaxation), _BOUND_SHARE)
         result = point.solution.result
         if result.is_refuted or (result.proven and result.lower > self._bound.lower):
             self._bound = self._bound if self._bound.is_refuted else replace(result)
         return point
 
-    def _evaluate(self, point: _Point) -> _Point:
+    def _evaluate(self, point: _Point) -> Result:
         """Make the pass. With no decision to make it at, any gives a relaxation."""
         form, result, risks = point.lowered.form, point.solution.result, self._moving
         decisions = [each.subsample.read().model.decisions for each in risks.values()]
@@ -152,7 +177,7 @@ class _Rounds:
         if result.value is None:
             vs = [np.clip(np.zeros(each.size), *each.limits()) for each in decisions]
             visit(list(risks.values()), vs, self._settings.tol)
-            return point
+            return result
         vs = [each.value() for each in decisions]
         bounds = dict(zip(risks, visit(list(risks.values()), vs, self._settings.tol), strict=True))
         pairs = zip(point.lowered.risks, result.risk_bounds, strict=False)
@@ -161,9 +186,9 @@ class _Rounds:
         if not was_feasible:
             result.upper, result.is_feasible = np.inf, False
         point = replace(point, variables=Snapshot.of(form.all_variables))
-        if self._best is None or result.upper <= self._best.solution.result.upper:
+        if result.upper < (self._best.solution.result.upper if self._best else np.inf):
             self._best = point
-        return point
+        return result
 
     def _concluded(self) -> Result:
         """The best decision, with the best lower bound."""
@@ -178,8 +203,10 @@ class _Rounds:
 
     def _answer(self, proposal: _Point) -> tuple[Lowered, Solution]:
         if self._best is None:
-            status = proposal.solution.result.status.removesuffix("_inaccurate")
-            doubt = None if status == cp.USER_LIMIT else "the samples' cells gave no decision"
+            last, status = proposal.solution.result, cp.USER_LIMIT
+            if last.status.startswith(cp.UNBOUNDED) or self._is_infeasible:
+                status = cp.INFEASIBLE if self._is_infeasible else cp.UNBOUNDED
+            doubt = None if status == cp.USER_LIMIT else "only an estimate of the samples says so"
             result = Result(status, self._bound.lower, proven=not doubt, doubt=doubt)
             settle(proposal.lowered.form, result, self._settings)
             return proposal.lowered, replace(proposal.solution, result=result)

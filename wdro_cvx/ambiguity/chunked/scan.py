@@ -17,7 +17,7 @@ from wdro_cvx.ambiguity.samples import MAX_CLASSES, Samples
 from wdro_cvx.ambiguity.transport import Transport
 from wdro_cvx.errors import InvalidInputError
 
-SUBSAMPLE_ROWS, _SUBSAMPLE_ENTRIES = 20_000, 2**22  # whichever is less; the latter is 32 MB
+_SUBSAMPLE_ROWS, _SUBSAMPLE_ENTRIES = 20_000, 2**22  # whichever is less; the latter is 32 MB
 _NEAR_ROWS = 100  # nearest the support's edge, which may each have multipliers of their own
 
 Check = Callable[[Samples], None]
@@ -41,7 +41,7 @@ def scan(inputs: DaskInputs, check: Check, transport: Transport) -> ChunkedSampl
     """``check`` refuses rows that the ball cannot hold."""
     dask, layout, lengths = require("dask"), inputs.layout, inputs.lengths
     require("xxhash")
-    wanted = min(SUBSAMPLE_ROWS, _SUBSAMPLE_ENTRIES // layout.empty.size + 1)
+    wanted = min(_SUBSAMPLE_ROWS, _SUBSAMPLE_ENTRIES // layout.empty.size + 1)
     shared, passes = dask.delayed((layout, check, transport), traverse=False), 0
     if (pieces := inputs.pieces()) is None:
         pieces, passes = inputs.pieces(lengths := inputs.measure()), 1

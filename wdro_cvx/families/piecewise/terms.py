@@ -72,7 +72,9 @@ class FreeTerm:
 
         def shifts(rows: Array) -> Array:
             result = np.zeros((len(rows), self._transport.rank))
-            for k in np.unique(chosen[rows]):
+            # At λ = a piece's slope, rounding must not find a move that the cost has left out.
+            moving = np.flatnonzero(self._transport.free_length(self.slope_norms, multiplier))
+            for k in np.intersect1d(chosen[rows], moving):
                 own = chosen[rows] == k
                 result[own] = self._shifts(k, rows[own], multiplier)
             return result

@@ -24,6 +24,8 @@ from wdro_cvx.modeling.chunked.groups import Grouping
 from wdro_cvx.modeling.chunked.partition import Partition
 from wdro_cvx.proof.model import Group
 
+_SHORTENINGS = (0.5, 0.5, 0.25, 0.25, 0.0)  # in turn; the last leaves the mean alone
+
 
 @dataclass(frozen=True, eq=False)
 class Cells:
@@ -42,13 +44,23 @@ class Cells:
     def relaxation(self, transport: Transport, reach: float) -> list[Group]:
         return _by_group(self.keys, self.means(transport), self.masses, reach)
 
-    def estimate(self, transport: Transport, reach: float) -> list[Group]:
-        """A reflection that would leave the support is shortened, and takes more of the mass."""
+    def estimate(self, partition: Partition) -> list[Group]:
+        """A reflection that would leave its piece or the support is shortened, and weighs more."""
+        transport, reach = partition.transport, partition.reach
         means, many = self.means(transport), np.flatnonzero(self.counts > 1)
         steps, size = means[many] - self.drawn[many], transport.size
-        shares = np.ones(len(many))
+        shares, groups = np.ones(len(many)), self.keys[many] % MAX_CLASSES
         if transport.inequalities and len(many):
             shares = transport.inequalities.pull_inside(means[many, :size], steps[:, :size])
+        for group in np.unique(groups).tolist():
+            rows = np.flatnonzero(groups == group)
+            pieces = partition.pieces(group, means[many[rows]])
+            for factor in _SHORTENINGS:
+                ends = means[many[rows]] + shares[rows, None] * steps[rows]
+                if not (has_left := partition.pieces(group, ends) != pieces).any():
+                    break
+                rows, pieces = rows[has_left], pieces[has_left]
+                shares[rows] *= factor
         reflected = means[many] + shares[:, None] * steps
         reflected = transport.moved(reflected, np.zeros((1, transport.rank)))
         masses = self.masses.copy()

@@ -75,6 +75,9 @@ class Partition:
             keys = np.where(self.transport.clearance(data) < self.reach, -1 - rows, keys)
         return keys * MAX_CLASSES + group, values
 
+    def pieces(self, group: int, data: Array) -> Array:
+        return np.broadcast_to(_largest(self.dual, group, data)[1].piece, len(data))
+
     def _bins(self, bends: Bends, rows: Array) -> Array:
         digits = [bends.piece, _scattered(rows) % self.copies if self.copies > 1 else 0]
         if np.ndim(bends.gap):

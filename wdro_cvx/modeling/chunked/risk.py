@@ -23,12 +23,13 @@ from wdro_cvx.proof.bounds import RiskBounds, SearchOptions
 from wdro_cvx.proof.fixed_dual import FixedDual
 from wdro_cvx.risks.deviation import Deviation
 
-LEAST_CELLS, _CELLS_PER_COLUMN = 2_000, 80  # the estimate's curvature is off by √(columns/cells)
+_LEAST_CELLS, _CELLS_PER_COLUMN = 2_000, 80  # the estimate's curvature is off by √(columns/cells)
 _MAX_CELL_ENTRIES = 2**22  # 32 MB, of which each chunk's result holds two tables
 _MAX_COLUMNS = 500  # past it, so few cells take too many passes
 _FIRST_BINS = 300.0  # of the margin; they lose about 1e-6 of a logistic loss
 _JENSEN_SHARE = 0.2  # of the allowed gap, which the means may lose at the decision
 _WIDEST_BAND, _NEXT_STEP = 0.2, 0.3  # of the typical gap; and of the last step
+_REFINEMENT = 3
 _MAX_SEARCH_PASSES = 6
 _CROSSING = 1e-8  # of the terms: a lower bound further above the upper is no rounding
 
@@ -79,7 +80,7 @@ class ChunkedRisk:
         self.samples, self.subsample = samples, subsample
         self._estimate, self._relaxation, self._moments = subsample, subsample, subsample
         self.last: Visit | None = None
-        self._bins = _FIRST_BINS
+        self._bins, self._growth = _FIRST_BINS, 1
 
     @property
     def radius(self) -> float:
@@ -114,6 +115,11 @@ class ChunkedRisk:
         return recognized.family.sees_two_moments(recognized.model)
 
     @property
+    def is_whole(self) -> bool:
+        """Whether the last pass gave each row a cell of its own."""
+        return bool(self.last and self.last.cells.counts.max() == 1)
+
+    @property
     def estimate(self) -> RobustRisk:
         return self._condensed() if self.is_exact else self._estimate
 
@@ -143,7 +149,12 @@ class ChunkedRisk:
     @property
     def _cells(self) -> int:
         width = self.grouping.width
-        return min(max(LEAST_CELLS, _CELLS_PER_COLUMN * width), _MAX_CELL_ENTRIES // width)
+        wanted = self._growth * max(_LEAST_CELLS, _CELLS_PER_COLUMN * width)
+        return min(wanted, _MAX_CELL_ENTRIES // width)
+
+    def refine(self) -> None:
+        """Use more cells from now on, as when the last ones brought no progress."""
+        self._growth *= _REFINEMENT
 
     @property
     def _reach(self) -> float:
@@ -177,7 +188,7 @@ class ChunkedRisk:
         """By how much the next step may change the losses, as a share of their spread."""
         if self.last is None:
             return _WIDEST_BAND
-        few = self.subsample.read().model.subsample(LEAST_CELLS)
+        few = self.subsample.read().model.subsample(_LEAST_CELLS)
         now, before = few.losses(v), few.losses(self.last.job.partition.dual.v)
         step = np.std(now - before) / (max(np.std(now), np.std(before)) or 1.0)
         narrowest = self._cells / self.samples.count / 10  # with about a row in each of its cells
@@ -186,12 +197,12 @@ class ChunkedRisk:
     def absorb(self, job: CellsPass, cells: Cells, tol: float) -> RiskBounds:
         """The bounds at the pass's decision. With a support, ``lower`` is only an estimate."""
         transport, dual = self.subsample.ball._transport, job.partition.dual
-        self._estimate = self.subsample.on(cells.estimate(transport, self._reach))
-        self._relaxation = self.subsample.on(cells.relaxation(transport, self._reach))
+        self._estimate = self.subsample.on(cells.estimate(job.partition))
+        self._relaxation = self.subsample.on(cells.relaxation(transport, job.partition.reach))
         relaxed, upper = self._relaxation.read(), dual.head + cells.total
         bounds = relaxed.family.worst_case(relaxed.model, dual.v, SearchOptions(tol / 10))
         doubt = bounds.doubt
-        if self._reach == np.inf and bounds.lower - upper > _CROSSING * bounds.magnitude:
+        if job.partition.reach == np.inf and bounds.lower - upper > _CROSSING * bounds.magnitude:
             doubt = f"a distribution in the ball has risk {bounds.lower:.9g}, above the dual bound"
         bounds = replace(bounds, upper=upper, proven=bounds.proven and not doubt, doubt=doubt)
         self.last = Visit(self.subsample.read(), job, cells, bounds)
@@ -225,8 +236,10 @@ class ChunkedRisk:
             if bounds:
                 before, gap = gap, bounds.upper - bounds.lower
                 is_closed = gap <= allowed_gap(bounds.lower, bounds.magnitude, options.tol)
-                if is_closed or gap > before / 2 or options.is_late:
+                if is_closed or options.is_late:
                     break
+                if gap > before / 2:
+                    self.refine()
             (bounds,) = visit([self], [v], options.tol)
         assert bounds is not None
         return bounds
