@@ -35,7 +35,10 @@ def _cluster(memory_limit):
     from distributed import Client, LocalCluster
 
     options = {"threads_per_worker": 1, "memory_limit": memory_limit, "dashboard_address": None}
-    with LocalCluster(n_workers=WORKERS, silence_logs=50, **options) as cluster, Client(cluster) as client:
+    with (
+        LocalCluster(n_workers=WORKERS, silence_logs=50, **options) as cluster,
+        Client(cluster) as client,
+    ):
         yield client
 
 
@@ -88,7 +91,7 @@ def _as_client(folder, rows, chunks):
     with _cluster("1 GB") as client, threadpool_limits(1):
         names = [f"asset {k}" for k in range(D)]
         dd.from_dask_array(_generated("cvar", rows, chunks), columns=names).to_parquet(
-            folder / "returns", write_index=False
+            folder / "returns", write_index=False, use_dictionary=False
         )
         features, labels = _split("logistic", _generated("logistic", rows, chunks))
         da.to_zarr(features, folder / "features")
@@ -126,7 +129,9 @@ def _check(kind, data, run):
         score = scores.mean_cvar_worst_case(column, CVAR_RADIUS, 2, np.array([size]))
     else:
         labels = np.asarray(data[1])
-        score = scores.logistic_worst_case(column, labels, LOGISTIC_RADIUS, 2, np.array([size]), *rest)
+        score = scores.logistic_worst_case(
+            column, labels, LOGISTIC_RADIUS, 2, np.array([size]), *rest
+        )
     check_equal(run.value, score, "numpy")
 
 
@@ -151,11 +156,17 @@ def more_rows(quick):
     rows, chunks = (2_500, 2) if quick else (100_000, CHUNKS)
     with nullcontext() if quick else _cluster("1 GB"):
         for kind, name in NAMES.items():
-            few, many = (_run(kind, _split(kind, _generated(kind, rows, k * chunks))) for k in (1, 10))
-            check_equal(many.value, few.value, "a tenth of the rows", rtol=20 / (rows * chunks) ** 0.5)
+            few, many = (
+                _run(kind, _split(kind, _generated(kind, rows, k * chunks))) for k in (1, 10)
+            )
+            check_equal(
+                many.value, few.value, "a tenth of the rows", rtol=20 / (rows * chunks) ** 0.5
+            )
             work = f"{name}, n = {10 * rows * chunks:,}, d = {D}, drawn at each reading"
             note = f"proven in {many.seconds:.0f} s"
-            yield Row(work, many.passes, "a tenth of the rows", few.passes, at_most(1), "passes", note)
+            yield Row(
+                work, many.passes, "a tenth of the rows", few.passes, at_most(1), "passes", note
+            )
 
 
 def persisted(quick):
@@ -168,11 +179,20 @@ def persisted(quick):
             wait(data)
             ours, run = timed(_run, kind, data)
             arrays = [np.ascontiguousarray(each.compute()) for each in data]
-            with threadpool_limits(WORKERS):
-                theirs, model = timed(lambda k=kind, a=arrays: _model(k, a).solved())
+            theirs = np.inf
+            for threads in {1, 1 if quick else WORKERS}:
+                with threadpool_limits(threads):
+                    seconds, model = timed(lambda k=kind, a=arrays: _model(k, a).solved())
+                theirs = min(theirs, seconds)
             check_equal(run.value, model.value, "the samples in numpy")
             work = f"{name}, n = {rows * chunks:,}, d = {D}, persisted"
-            yield Row(work, ours, f"ours on numpy, {WORKERS} threads", theirs, at_most(2))
+            yield Row(
+                work,
+                ours,
+                f"ours on numpy, the better of 1 and {WORKERS} threads",
+                theirs,
+                at_most(2),
+            )
             client.cancel(data)
 
 

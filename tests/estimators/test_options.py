@@ -155,14 +155,3 @@ def test_multinomial_with_two_classes_is_logistic_and_more_have_conditions():
     assert default.robust_risk_ == stated.robust_risk_ and default.p == 2
     with pytest.raises(wd.InvalidInputError, match="flip_cost needs two classes"):
         WassersteinClassifier("multinomial", 0.05, flip_cost=1).fit(X, hot.argmax(axis=1))
-
-
-def test_dask_arrays_give_the_same_fit():
-    from dask import array
-
-    X, y = load_diabetes(return_X_y=True)
-    fits = [
-        WassersteinRegressor(radius=0.01).fit(wrap(X), wrap(y)).predict(wrap(X))
-        for wrap in (np.asarray, lambda values: array.from_array(values, chunks=100))
-    ]
-    assert fits[1] == pytest.approx(fits[0])

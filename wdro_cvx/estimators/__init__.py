@@ -11,7 +11,7 @@ from scipy.special import log_expit, log_softmax
 
 from wdro_cvx._backend.extras import require
 from wdro_cvx._backend.numerics import Array, ratio
-from wdro_cvx.ambiguity.inputs import read_level, read_number, read_sizes
+from wdro_cvx.ambiguity.inputs import is_dask, read_level, read_number, read_sizes
 from wdro_cvx.errors import AccuracyWarning, InvalidInputError
 
 require("sklearn")
@@ -23,6 +23,7 @@ from sklearn.utils.multiclass import check_classification_targets  # noqa: E402
 from sklearn.utils.validation import column_or_1d, validate_data  # noqa: E402
 
 from wdro_cvx.estimators.base import Fitted, LinearModel  # noqa: E402
+from wdro_cvx.estimators.chunked import read_classes, read_targets  # noqa: E402
 from wdro_cvx.estimators.rows import read_sample_weight  # noqa: E402
 
 __all__ = ["WassersteinClassifier", "WassersteinRegressor"]
@@ -82,13 +83,18 @@ class WassersteinClassifier(ClassifierMixin, LinearModel):
         return {"logistic": logistic, "hinge": cp.pos(1 - y * prediction), "multinomial": logistic}
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> WassersteinClassifier:
-        X, y = validate_data(self, X, y, accept_sparse="csr", dtype=float)
-        check_classification_targets(y)
-        classes, codes = np.unique(y, return_inverse=True)
-        X, codes, weights = self._rows(X, codes, read_sample_weight(sample_weight, X.shape[0]))
-        totals = np.bincount(codes, weights, len(classes))
-        factors = self._class_factors(classes, y, totals)
-        weights, has_weight = weights * factors[codes], totals * factors > 0
+        if is_dask(X):
+            y, weights = read_targets(self, X, y, sample_weight)
+            classes, codes, totals = read_classes(y, weights)
+        else:
+            X, y = validate_data(self, X, y, accept_sparse="csr", dtype=float)
+            check_classification_targets(y)
+            classes, codes = np.unique(y, return_inverse=True)
+            X, codes, weights = self._rows(X, codes, read_sample_weight(sample_weight, X.shape[0]))
+            totals = np.bincount(codes, weights, len(classes))
+        factors = self._class_factors(classes, totals)
+        by_row = codes.map_blocks(factors.take, meta=factors) if is_dask(X) else factors[codes]
+        weights, has_weight = weights * by_row, totals * factors > 0
         if has_weight.sum() < 2:
             raise InvalidInputError("y has one class with any weight, and a classifier needs two.")
         if self.loss == "multinomial" and len(classes) > 2:
@@ -111,7 +117,10 @@ class WassersteinClassifier(ClassifierMixin, LinearModel):
             )
             warnings.warn(message, AccuracyWarning, stacklevel=3)
         fit = self._solve(X, 1.0 * (codes[:, None] == np.flatnonzero(has_weight)), weights, p=1)
-        coef, intercept = np.zeros((len(has_weight), X.shape[1])), np.full(len(has_weight), _NEVER)
+        coef, intercept = (
+            np.zeros((len(has_weight), self.n_features_in_)),
+            np.full(len(has_weight), _NEVER),
+        )
         # Only differences of scores matter, so they are centred.
         coef[has_weight], intercept[has_weight] = (a - a.mean(axis=0) for a in fit[:2])
         self.coef_, self.intercept_, self.radius_, self.robust_risk_ = coef, intercept, *fit[2:]
@@ -120,19 +129,19 @@ class WassersteinClassifier(ClassifierMixin, LinearModel):
         fits = [
             self._solve(X, np.where(codes == code, 1.0, -1.0), weights, flip_cost=self.flip_cost)
             if has_weight[code]
-            else Fitted(np.zeros(X.shape[1]), _NEVER, np.nan, np.nan)
+            else Fitted(np.zeros(self.n_features_in_), _NEVER, np.nan, np.nan)
             for code in range(len(has_weight) == 2, len(has_weight))
         ]
         self.coef_, self.intercept_, radii, risks = map(np.array, zip(*fits, strict=True))
         self.radius_, self.robust_risk_ = fits[0][2:] if len(fits) == 1 else (radii, risks)
 
-    def _class_factors(self, classes: Array, y: Array, totals: Array) -> Array:
+    def _class_factors(self, classes: Array, totals: Array) -> Array:
         given = self.class_weight
         if isinstance(given, str) and given == "balanced":
             return ratio(totals > 0, totals)
         if given is not None and not isinstance(given, dict):
             raise InvalidInputError(f"class_weight must be a dict or 'balanced', not {given!r}.")
-        return read_sizes(compute_class_weight(given, classes=classes, y=y), "class_weight")
+        return read_sizes(compute_class_weight(given, classes=classes, y=classes), "class_weight")
 
     def decision_function(self, X: Any) -> Array:
         """One score for each row, positive for ``classes_[1]``; or one for each class."""
@@ -200,12 +209,15 @@ class WassersteinRegressor(RegressorMixin, LinearModel):
         }
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> WassersteinRegressor:
-        X, y = validate_data(
-            self, X, y, accept_sparse="csr", dtype=float, y_numeric=True, multi_output=True
-        )
-        y = np.asarray(y.toarray() if hasattr(y, "toarray") else y, dtype=float)
-        y = column_or_1d(y, warn=True) if y.size == len(y) else y
-        weights = read_sample_weight(sample_weight, X.shape[0])
+        if is_dask(X):
+            y, weights = read_targets(self, X, y, sample_weight)
+        else:
+            X, y = validate_data(
+                self, X, y, accept_sparse="csr", dtype=float, y_numeric=True, multi_output=True
+            )
+            y = np.asarray(y.toarray() if hasattr(y, "toarray") else y, dtype=float)
+            y = column_or_1d(y, warn=True) if y.size == len(y) else y
+            weights = read_sample_weight(sample_weight, X.shape[0])
         fits = [self._solve(*self._rows(X, own, weights)) for own in y.reshape(len(y), -1).T]
         fit: Any = fits[0] if y.ndim == 1 else map(np.array, zip(*fits, strict=True))
         self.coef_, self.intercept_, self.radius_, self.robust_risk_ = fit

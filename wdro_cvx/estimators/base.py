@@ -14,7 +14,8 @@ from sklearn.utils.validation import check_is_fitted, validate_data
 
 from wdro_cvx._backend.numerics import Array
 from wdro_cvx.ambiguity.ball import WassersteinBall
-from wdro_cvx.ambiguity.inputs import read_confidence, read_random_state
+from wdro_cvx.ambiguity.chunked.samples import ChunkedSamples
+from wdro_cvx.ambiguity.inputs import is_dask, read_confidence, read_random_state
 from wdro_cvx.analysis.calibration import calibrated_radius
 from wdro_cvx.analysis.held_out import folds
 from wdro_cvx.analysis.parallel import Workers, workers
@@ -23,6 +24,7 @@ from wdro_cvx.analysis.subject import Subject, natural_radius
 from wdro_cvx.analysis.tuning import GRID
 from wdro_cvx.analysis.validation import Validation
 from wdro_cvx.errors import AccuracyWarning, CalibrationError, InvalidInputError
+from wdro_cvx.estimators.chunked import by_chunk
 from wdro_cvx.estimators.radius import LinearFold, best_radius
 from wdro_cvx.estimators.rows import deviations, distinct_rows, independent_rows
 from wdro_cvx.modeling.risks import expectation
@@ -68,6 +70,8 @@ class LinearModel(BaseEstimator, ABC):
         return hasattr(self, "coef_")  # a fit that failed leaves n_features_in_ behind
 
     def _rows(self, X: Array, y: Array, weights: Array) -> tuple[Array, Array, Array]:
+        if is_dask(X):
+            return X, y, weights
         if not isinstance(self.radius, str):
             rows, weights, _ = distinct_rows(X, y, weights)
         elif self.radius in {"auto", "cv"}:
@@ -83,13 +87,15 @@ class LinearModel(BaseEstimator, ABC):
         options = {"p": self.p, "norm": self.norm} | options
         ball = WassersteinBall(X, radius, weights=weights, y=y, **options)
         scores = y.shape[1:]  # one, or one for each class
-        w = cp.Variable((*scores, X.shape[1]))
+        w = cp.Variable((*scores, ball.xi.size))
         b = cp.Variable(scores) if self.fit_intercept else cp.Constant(np.zeros(scores))
         losses = self._losses(w @ ball.xi + b, ball.y)
         if not isinstance(self.loss, str) or self.loss not in losses:
             raise InvalidInputError(f"loss must be one of {list(losses)}, not {self.loss!r}.")
         problem = Problem(cp.Minimize(expectation(losses[self.loss], ball)))
-        if isinstance(self.radius, str):
+        if isinstance(self.radius, str) and isinstance(ball._data, ChunkedSamples):
+            ball.radius = self._scaled_radius(ball._data, options)
+        elif isinstance(self.radius, str):
             ball.radius, problem._warm_start = self._chosen_radius(Subject.of(problem, None))
         value = problem.solve(tol=self.tol)
         if w.value is None or problem.bounds is None:
@@ -98,8 +104,26 @@ class LinearModel(BaseEstimator, ABC):
             warnings.warn("The fit is not proven optimal.", AccuracyWarning, stacklevel=3)
         if ball.norm == np.inf and ball.radius and not scores:
             allowed = max(value, problem.bounds.lower + self.tol * abs(value))
-            value = _zero_smallest(w, deviations(X) + ball.radius, problem.objective.expr, allowed)
+            value = _zero_smallest(
+                w,
+                deviations(ball._data.subsample.points if is_dask(X) else X) + ball.radius,
+                problem.objective.expr,
+                allowed,
+            )
         return Fitted(np.array(w.value), np.array(b.value)[()], ball.radius, float(value))
+
+    def _scaled_radius(self, samples: ChunkedSamples, options: dict[str, Any]) -> float:
+        """The subsample's radius, shrunk as a standard error is, with the root of the rows."""
+        few = samples.subsample
+        assert few.labels is not None
+        is_hot = few.labels.ndim == 2
+        X, y, weights = self._rows(
+            few.points,
+            few.labels.argmax(axis=1) if is_hot else few.labels,
+            few.weights / few.weights.min(),
+        )
+        fit = self._solve(X, np.eye(few.labels.shape[1])[y] if is_hot else y, weights, **options)
+        return float(fit.radius / np.sqrt(samples.effective_count * few.weights @ few.weights))
 
     def _chosen_radius(self, subject: Subject) -> tuple[float, Any]:
         """And a start for the fit at it."""
@@ -134,6 +158,8 @@ class LinearModel(BaseEstimator, ABC):
 
     def _predictions(self, X: Any) -> Array:
         check_is_fitted(self)
+        if is_dask(X):
+            return by_chunk(self._predictions, X)
         X = validate_data(self, X, reset=False, accept_sparse="csr", dtype=float)
         return X @ self.coef_.T + self.intercept_
 

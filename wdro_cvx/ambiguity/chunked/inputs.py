@@ -118,19 +118,19 @@ class DaskInputs:
 
         Chunks of unknown length are paired as they come, if there are as many of each.
         """
-        samples = _delayed(self.samples)
+        samples = delayed_chunks(self.samples)
         lengths, columns = lengths or self.lengths, [samples]
         for value, name in (self.weights, "weights"), (self.y, self.layout.y_name):
             if value is None:
                 columns.append([None] * len(samples))
             elif (
                 is_dask(value)
-                and len(own := _delayed(value)) == len(samples)
+                and len(own := delayed_chunks(value)) == len(samples)
                 and (_lengths(value) == lengths or not lengths)
             ):
                 columns.append(own)
             elif lengths:
-                columns.append(_delayed(_cut(value, name, lengths)))
+                columns.append(delayed_chunks(_cut(value, name, lengths)))
             else:
                 return None
         return list(zip(*columns, strict=True))
@@ -142,7 +142,7 @@ class DaskInputs:
     def measure(self) -> tuple[int, ...]:
         """The chunks' lengths, by a pass."""
         dask = require("dask")
-        return tuple(dask.compute(*map(dask.delayed(len), _delayed(self.samples))))
+        return tuple(dask.compute(*map(dask.delayed(len), delayed_chunks(self.samples))))
 
 
 def _kept(value: Any, name: str) -> Any:
@@ -175,20 +175,22 @@ def _lengths(value: Any) -> tuple[int, ...] | None:
     return value.chunks[0] if _is_array(value) and not np.isnan(value.shape[0]) else None
 
 
-def _delayed(value: Any) -> list[Any]:
+def delayed_chunks(value: Any) -> list[Any]:
     if _is_array(value):
         value = value.rechunk(dict.fromkeys(range(1, value.ndim), -1))
         return list(value.to_delayed().ravel())
     return list(value.to_delayed())
 
 
-def _cut(value: Any, name: str, lengths: tuple[int, ...]) -> Any:
-    """As a Dask array with chunks of these lengths."""
+def as_dask_array(value: Any) -> Any:
+    """With chunks of known lengths, which may take a pass over it."""
     if not is_dask(value):
-        value = require("dask.array").from_array(np.asarray(value), chunks=-1, name=False)
-    elif not _is_array(value):
-        value = value.to_dask_array(lengths=True)
-    elif not _lengths(value):
-        value = value.copy().compute_chunk_sizes()
-    check_per_sample(value.shape, name, sum(lengths))
-    return value.rechunk({0: lengths})
+        return require("dask.array").from_array(np.asarray(value), name=False)
+    if not _is_array(value):
+        return value.to_dask_array(lengths=True)
+    return value if _lengths(value) else value.copy().compute_chunk_sizes()
+
+
+def _cut(value: Any, name: str, lengths: tuple[int, ...]) -> Any:
+    check_per_sample((array := as_dask_array(value)).shape, name, sum(lengths))
+    return array.rechunk({0: lengths})

@@ -64,6 +64,7 @@ class ChunkedSamples:
     starts: Array  # each chunk's first row, then the number of rows
     checksums: list[int]
     mass: float  # the sum of the weights as given
+    effective_count: float  # of equally weighted rows with a mean as precise (Kish 1965)
     subsample: Samples  # has the extreme labels, and all if they are few enough to be classes
     clearance: float  # all rows but a few can move this far within the support
     passes: int  # so far

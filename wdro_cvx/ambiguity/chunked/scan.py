@@ -8,6 +8,7 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
+from scipy.linalg import norm
 
 from wdro_cvx._backend.extras import require
 from wdro_cvx._backend.numerics import Array
@@ -32,6 +33,7 @@ class _Scanned:
     fault: str | None = None
     checksum: int = 0
     mass: float = 0.0
+    length_of_weights: float = 0.0  # Euclidean
     drawn: Chunk | None = None  # rows whose weights estimate the chunk's
     classes: Chunk | None = None  # see ``_telling_rows``
     clearances: Array | tuple[()] = ()  # the smallest
@@ -72,7 +74,9 @@ def _scan(
         check(replace(layout.empty, points=points, weights=weights, labels=labels))
     except InvalidInputError as error:
         return _Scanned(count, fault=str(error))
-    scanned = _Scanned(count, checksum=chunk.checksum(), mass=float(weights.sum()))
+    scanned = _Scanned(
+        count, checksum=chunk.checksum(), mass=float(weights.sum()), length_of_weights=norm(weights)
+    )
     if not len(rows := np.flatnonzero(weights)):
         return scanned
     drawn, masses = _priority_sample(weights[rows], max(quota, 1), np.random.default_rng(place))
@@ -143,6 +147,7 @@ def _joined(found: list[_Scanned], layout: Layout, pieces: Any, passes: int) -> 
         starts=starts,
         checksums=[each.checksum for each in found],
         mass=mass,
+        effective_count=(mass / norm([each.length_of_weights for each in found])) ** 2,
         subsample=replace(layout.empty, points=points, weights=weights, labels=labels),
         clearance=clearances[_NEAR_ROWS - 1] if len(clearances) >= _NEAR_ROWS else np.inf,
         passes=passes,
