@@ -163,10 +163,7 @@ def more_rows(quick):
                 many.value, few.value, "a tenth of the rows", rtol=20 / (rows * chunks) ** 0.5
             )
             work = f"{name}, n = {10 * rows * chunks:,}, d = {D}, drawn at each reading"
-            note = f"proven in {many.seconds:.0f} s"
-            yield Row(
-                work, many.passes, "a tenth of the rows", few.passes, at_most(1), "passes", note
-            )
+            yield Row(work, many.passes, "a tenth of the rows", few.passes, at_most(1), "passes")
 
 
 def persisted(quick):

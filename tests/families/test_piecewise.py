@@ -168,3 +168,16 @@ def test_an_order_near_one_on_an_open_box():
     certificate = wd.certify(wd.expectation(ball.xi @ [3, 4], ball))
     assert certificate.proven
     assert certificate.upper == pytest.approx(X.mean(axis=0) @ [3, 4] + 2.5)
+
+
+def test_at_a_multiplier_equal_to_the_slope_the_moves_have_the_cost_reported():
+    """Rounding once found a move to the box's edge there, and the worst case left the ball."""
+    rng, w = np.random.default_rng(0), cp.Variable(6)
+    ball = wd.WassersteinBall(rng.uniform(size=(20, 6)), 0.1, p=1, support=wd.Box(lower=-1))
+    recognized = wd.expectation(-ball.xi @ w, ball).robust_risk.read()
+    (group,), transport = recognized.model.groups, recognized.model.transport
+    for slopes in rng.uniform(size=(20, 6)):
+        v = np.append(1, slopes)
+        oracle = recognized.family.cell_oracle(group.cases[0], v, group.data, transport)
+        maxima = oracle.maximise(oracle.slope_norm)
+        assert np.linalg.norm(maxima.shifts(group.rows), axis=1) == pytest.approx(maxima.cost)

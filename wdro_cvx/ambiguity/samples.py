@@ -52,7 +52,7 @@ class Samples:
         """Rows in memory with the shapes and names of all: here, all of them."""
         return self
 
-    def gathered(self) -> Samples:
+    def gathered(self, reason: str = "") -> Samples:
         return self
 
     def collect(self, name: str) -> Array:

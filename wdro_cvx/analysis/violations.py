@@ -19,7 +19,7 @@ def violations(subject: Subject) -> tuple[float, list[Array]]:
     """The share of the samples on which any limit fails, and on which each entry of each does."""
     if not (limits := subject.limits):
         return 0.0, []
-    weights = subject.ball._samples.weights
+    weights = subject.ball._data.gathered("violations are counted in memory").weights
     fails = [limit.violated(None) for limit in limits]
     anywhere = np.hstack(fails).any(axis=1)
     pairs = zip(limits, fails, strict=True)

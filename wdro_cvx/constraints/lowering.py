@@ -131,6 +131,11 @@ class Lowering:
     ) -> Lowered:
         """Some of the ``scalar_risks`` may have another read ``instead``."""
         batched = [limit for atom, limit in self._stand_ins.values() if id(atom) in self._batched]
+        for risk in (limit.robust_risk for limit in self._routed + batched):
+            is_many = may_run_in_chunks(risk)
+            cause = f"more than {_MAX_CHUNKED_ENTRIES} risks" if is_many else f"a {risk.name}"
+            cause = "a constraint for every draw, or a supremum" if is_supremum(risk) else cause
+            risk.ball._data.gathered(f"a problem with {cause} does not run chunk by chunk")
         chances = [limit for limit in self._routed + batched if is_chance(limit.robust_risk)]
         by_ball: dict[int, list[Limit]] = {}
         for limit in chances:

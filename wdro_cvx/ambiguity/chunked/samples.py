@@ -17,6 +17,7 @@ from wdro_cvx.ambiguity.samples import Samples
 from wdro_cvx.errors import GatherWarning, InvalidInputError
 
 MAX_GATHERED_ENTRIES = 125_000_000  # 1 GB of floats; a solve takes two or three times that
+_IN_GENERAL = "only solve, risk.value, certify, compare and radius_path run chunk by chunk"
 _FAN_IN = 4  # of the reduction's tree; a task holds so many results at once
 
 
@@ -109,7 +110,7 @@ class ChunkedSamples:
     def can_gather(self) -> bool:
         return self.count * self.subsample.size <= MAX_GATHERED_ENTRIES
 
-    def gathered(self, reason: str = "this step does not run chunk by chunk") -> Samples:
+    def gathered(self, reason: str = _IN_GENERAL) -> Samples:
         """In this process's memory, with a warning; past the limit, an error."""
         if self._gathered is None:
             size = (

@@ -49,7 +49,7 @@ def in_chunks(risk: RobustRisk, radius: float | None = None) -> ChunkedRisk | No
         risk._chunked = ChunkedRisk(risk.around(samples.subsample, 0.0), samples)
     chunked: ChunkedRisk = risk._chunked
     chunked.radius = risk.ball.radius if radius is None else radius
-    obstacle = chunked.obstacle() if may_run_in_chunks(risk) else "it needs them all at once"
+    obstacle = chunked.obstacle() if may_run_in_chunks(risk) else "no such risk does"
     if obstacle:
         samples.gathered(f"this {risk.name} cannot run chunk by chunk: {obstacle}")
     return None if obstacle else chunked
@@ -97,6 +97,8 @@ class ChunkedRisk:
             return "its convexity rests on the signs of the samples"
         if self.is_exact:
             return None
+        if isinstance(model.measure, Deviation):
+            return "that needs a loss that is affine in ξ, p = 2 and no support"
         if not family.cell_oracle:
             return f"its loss is {recognized.structure}" + ", on a support" * bool(transport.region)
         if self._cells >= self.samples.count:
