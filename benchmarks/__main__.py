@@ -32,7 +32,7 @@ def main() -> int:
             continue
         print(report.as_text(name, rows, judged=not args.quick), flush=True)
         if args.write:
-            report.update_page(name, rows, order=list(CASES), threads=args.threads)
+            report.update_page(case.page, name, rows, order=list(CASES), threads=args.threads)
     if failed:
         print("failed:", ", ".join(failed), file=sys.stderr)
     return 1 if failed else 0
@@ -58,7 +58,7 @@ def _parse_arguments() -> argparse.Namespace:
     parser.add_argument("--threads", type=int, default=1, help="for both sides (default: 1)")
     mode = parser.add_mutually_exclusive_group()
     mode.add_argument("--quick", action="store_true", help="small sizes: check answers only")
-    mode.add_argument("--write", action="store_true", help="update docs/performance.md")
+    mode.add_argument("--write", action="store_true", help="update the manual's tables")
     args = parser.parse_args()
     if unknown := [name for name in args.names if name not in CASES]:
         parser.error(f"unknown case {', '.join(unknown)}; choose from {', '.join(CASES)}")

@@ -62,10 +62,11 @@ class Row:
 
 @dataclass(frozen=True)
 class Case:
-    """`run(quick)` yields rows; `peer` is the package it needs, if any."""
+    """`run(quick)` yields rows; `peer` is the package it needs; `page` shows the rows."""
 
     run: Callable[[bool], Iterable[Row]]
     peer: str | None = None
+    page: str = "performance"
 
 
 def timed(work: Callable[..., Any], *args: Any, **kwargs: Any) -> tuple[float, Any]:

@@ -1,4 +1,4 @@
-"""Rows as terminal text, and as the table in docs/performance.md."""
+"""Rows as terminal text, and as a table in the manual."""
 
 import os
 import platform
@@ -7,12 +7,12 @@ from pathlib import Path
 
 from .harness import MAX_RUNS, REPEAT_SECONDS, Row
 
-PAGE = Path(__file__).resolve().parent.parent / "docs" / "performance.md"
+DOCS = Path(__file__).resolve().parent.parent / "docs"
 START, END = "<!-- benchmarks:start -->", "<!-- benchmarks:end -->"
 COLUMNS = ("Case", "Work", "Ours", "Against", "Theirs", "Ratio", "Target", "Result", "Note")
 PACKAGES = (
     *("cvxpy", "clarabel", "scs", "numpy", "scipy", "scikit-learn"),
-    *("skfolio", "dro", "skwdro", "torch", "rsome"),
+    *("skfolio", "dro", "skwdro", "torch", "rsome", "dask"),
 )
 
 
@@ -27,20 +27,22 @@ def as_text(name: str, rows: list[Row], judged: bool) -> str:
     return "\n".join(lines)
 
 
-def update_page(name: str, rows: list[Row], order: list[str], threads: int) -> None:
+def update_page(page: str, name: str, rows: list[Row], order: list[str], threads: int) -> None:
     """Replace the rows of case `name`, and keep those of the other cases in `order`."""
-    before, _, rest = PAGE.read_text(encoding="utf-8").partition(START)
+    path = DOCS / f"{page}.md"
+    before, _, rest = path.read_text(encoding="utf-8").partition(START)
     old, found, after = rest.partition(END)
     if not found:
-        raise ValueError(f"{PAGE} needs the markers {START} and {END}")
+        raise ValueError(f"{path} needs the markers {START} and {END}")
     table = [_line(COLUMNS), _line(["---"] * len(COLUMNS))]
     for case in order:
         if case == name:
             table += [_line([f"`{case}`", *_cells(row)]) for row in rows]
         else:
             table += [line for line in old.splitlines() if line.startswith(f"| `{case}` |")]
-    block = "\n\n".join([START, "\n".join(table), _method(threads), _environment(), END])
-    PAGE.write_text(before + block + after, encoding="utf-8")
+    notes = [_method(threads), _environment()] if page == "performance" else []
+    block = "\n\n".join([START, "\n".join(table), *notes, END])
+    path.write_text(before + block + after, encoding="utf-8")
 
 
 def _cells(row: Row) -> list[str]:

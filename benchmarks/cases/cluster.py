@@ -194,7 +194,7 @@ def persisted(quick):
 
 
 CASES = {
-    "dask-disk": Case(on_disk, peer="zarr"),
-    "dask-rows": Case(more_rows, peer="distributed"),
-    "dask-persisted": Case(persisted, peer="distributed"),
+    "dask-disk": Case(on_disk, peer="zarr", page="dask"),
+    "dask-rows": Case(more_rows, peer="distributed", page="dask"),
+    "dask-persisted": Case(persisted, peer="distributed", page="dask"),
 }
