@@ -134,6 +134,18 @@ def test_a_nearby_radius_takes_fewer_steps(capsys):
     assert counts[1] <= counts[0] - 3
 
 
+def test_a_fine_path_starts_within_tolerance_and_new_samples_are_read_afresh(capsys):
+    X, y = samples(300, 5)
+    problem, ball, *_ = stated(X, y, 0.1, p=1)
+    for ball.radius in np.geomspace(0.02, 0.022, 6):
+        capsys.readouterr()
+        value = solved(problem, verbose=True)
+    assert len(capsys.readouterr().out.splitlines()) == 3  # a heading, one step and the verdict
+    assert value == pytest.approx(by_hand(X, y, 0.022, "logistic", 1, 2), rel=1e-6)
+    ball.update(X**3, y=y)
+    assert solved(problem) == pytest.approx(by_hand(X**3, y, 0.022, "logistic", 1, 2), rel=1e-6)
+
+
 @pytest.mark.parametrize("norm", [1, 2, np.inf])
 def test_a_target_that_moves_with_the_features(norm, either_step):
     X, y = samples(30, 4, "square")

@@ -9,9 +9,8 @@ import numpy as np
 from wdro_cvx._backend.numerics import Array
 
 _FURTHEST = 3.0  # times the last change of the radii, over which its trend is trusted
-_SURPRISE = (
-    0.1  # of the change that the trend foretells: more means that something else has changed
-)
+_SURPRISE = 0.1  # of the change that the trend foretells: more means something else has changed
+_FINE = 0.3  # of the radius: over a shorter stretch, a parabola follows a path better than a line
 
 
 @dataclass(frozen=True, eq=False)
@@ -32,7 +31,7 @@ class Start:
 
 @dataclass(frozen=True, eq=False)
 class WarmStart:
-    """The last one or two ends of a problem whose minorants have these widths."""
+    """The last few ends of a problem whose minorants have these widths."""
 
     widths: list[int]
     radii: Array
@@ -40,7 +39,8 @@ class WarmStart:
     before: WarmStart | None = None
 
     def then(self, radii: Array, end: Start) -> WarmStart:
-        return WarmStart(self.widths, radii, end, replace(self, before=None))
+        before = self.before and replace(self.before, before=None)
+        return WarmStart(self.widths, radii, end, replace(self, before=before))
 
     def starts(self, radii: Array) -> list[Start]:
         """Places to start from, the best first. A path of radii is followed along its secant."""
@@ -56,3 +56,16 @@ class WarmStart:
             change = share * (end.risks - old.risks)
             start = replace(start, risks=end.risks + change, room=_SURPRISE * np.abs(change))
         return [start, end]
+
+    def extrapolated(self, radius: float, count: int) -> list[Array]:
+        """The first few ``xs`` at the only radius; on a fine path, by a parabola."""
+        start = self.starts(np.array([radius]))[0]
+        if start is self.end or not (self.before and self.before.before):
+            return start.xs[:count]
+        ends = self, self.before, self.before.before
+        r0, r1, r2 = (float(each.radii[0]) for each in ends)
+        if not 1 / _FURTHEST <= (r1 - r2) / (r0 - r1) <= _FURTHEST or abs(radius - r0) > _FINE * r0:
+            return start.xs[:count]
+        share = (radius - r0) * (radius - r1) / (r0 - r2)  # Newton's divided differences
+        paths = zip(start.xs[:count], *(each.end.xs for each in ends), strict=False)
+        return [x + share * ((a - b) / (r0 - r1) - (b - c) / (r1 - r2)) for x, a, b, c in paths]

@@ -65,18 +65,22 @@ class Logistic:
         distance = np.abs(centre)
         x = np.maximum(distance + kappa, 0)  # for κ < 0 it is concave, and they rise from below
         for _ in range(_NEWTON_STEPS):
-            tanh = np.tanh(x / 2)
-            step = (x - distance - kappa * tanh) / np.maximum(
-                1 - kappa / 2 * (1 - tanh * tanh), _FLAT
-            )
-            x -= step
-            if np.abs(step).max(initial=0) < _NEWTON_TOLERANCE:
+            tanh = np.tanh(0.5 * x)
+            pull = kappa * tanh
+            step = x - distance
+            step -= pull
+            pull *= tanh  # in place, since on many samples the temporaries cost the most
+            pull += 2 - kappa
+            step /= np.maximum(pull, 2 * _FLAT)
+            x -= 2 * step
+            if 2 * max(step.max(initial=0), -step.min(initial=0)) < _NEWTON_TOLERANCE:
                 break
-        decay = np.exp(-x)
-        above = centre > 0
-        slope = np.where(above, 1.0, decay) / (1 + decay)
+        decay, above = np.exp(-x), centre > 0
+        slope = np.maximum(above, decay) / (1 + decay)
         curvature = slope * (1 - slope)
-        value = np.where(above, x, 0.0) + np.log1p(decay) - kappa * slope * slope
+        value = np.log1p(decay)
+        value += np.fmax(x * above, 0)
+        value -= kappa * slope * slope
         return (
             value,
             slope,

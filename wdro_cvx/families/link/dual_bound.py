@@ -20,7 +20,6 @@ from collections.abc import Callable
 import numpy as np
 from scipy.linalg import lstsq
 from scipy.optimize import brentq
-from scipy.special import entr
 
 from wdro_cvx._backend.numerics import Array, lengths, ratio
 from wdro_cvx.ambiguity.transport import DUAL_NORM
@@ -82,7 +81,10 @@ def dual_value(linear: LinearModel, slopes: Array, gradient: Array, rate: float)
 
 def _conjugate(curve: LinkCurve, slopes: Array) -> Array:
     """Within its domain. The Huber loss and the squares differ only in that domain."""
-    return -entr(slopes) - entr(1 - slopes) if curve == Logistic() else slopes**2 / 4
+    if curve != Logistic():
+        return slopes**2 / 4
+    rest = 1 - slopes  # scipy's entr takes three times as long
+    return slopes * np.log(slopes + (slopes == 0)) + rest * np.log(rest + (rest == 0))
 
 
 def _mean_of(
@@ -132,7 +134,7 @@ def _balanced_on_some_rows(linear: LinearModel, slopes: Array) -> Array:
         return slopes
     rows = np.sort(np.argsort(-weights * rooms)[:count])
     roots = np.sqrt(weights[rows] * rooms[rows])
-    table = linear.table(rows)[:, is_free].T * roots
+    table = linear.table(rows, linear.size)[:, is_free].T * roots
     sizes, slopes = lengths(table, 2), slopes.copy()
     wanted = ratio(-linear.gradient(weights * slopes)[is_free] * (sizes > 0), sizes)
     shifts = lstsq(ratio(table, sizes[:, None]), wanted, _RANK, lapack_driver="gelsy")[0]

@@ -68,7 +68,9 @@ class LinearModel:
     def risk(self, worst_case: float) -> float:
         """From Φ."""
         pairs = zip(self.links, self.model.groups, strict=True)
-        constant = sum(link.offset.vals.sum() * group.weights.sum() for link, group in pairs)
+        constant = sum(
+            size * group.weights.sum() for link, group in pairs for size in link.offset.vals
+        )
         return float(self.links[0].weight * worst_case + constant)
 
     def _groups(self) -> Iterator[tuple[Array, Linear, Linear, slice]]:
@@ -112,19 +114,24 @@ class LinearModel:
                 total += replace(part, vals=function(part.vals)).pull_back(weights, self.size)
         return total
 
-    def table(self, rows: Array) -> Array:
-        """The margins of a few samples, in rising order, as a dense matrix that multiplies v."""
-        parts = []
+    def table(self, rows: Array, width: int) -> Array:
+        """The margins of a few samples, in rising order, as a dense matrix that multiplies v.
+
+        Columns past the size of v are 0.
+        """
+        table = np.empty((len(rows), width))
         for data, slopes, offset, span in self._groups():
-            own = rows[(rows >= span.start) & (rows < span.stop)] - span.start
-            chosen = np.asarray(data[own])
-            part = np.tile(offset.pull_back(np.ones(1), self.size), (len(own), 1))
+            own = slice(*np.searchsorted(rows, [span.start, span.stop]))
+            chosen, part = np.asarray(data[rows[own] - span.start]), table[own]
             if np.bincount(slopes.cols).max(initial=0) <= 1:  # as is usual, and much quicker
-                part[:, slopes.cols] += chosen[:, slopes.rows] * slopes.vals
+                sources, factors = np.zeros(width, dtype=np.intp), np.zeros(width)
+                sources[slopes.cols], factors[slopes.cols] = slopes.rows, slopes.vals
+                chosen.take(sources, axis=1, out=part, mode="clip")  # "raise" would buffer it
+                part *= factors
             else:
-                part += chosen @ slopes.matrix(self.size)
-            parts.append(part)
-        return np.vstack(parts)
+                part[:] = chosen @ slopes.matrix(width)
+            part += offset.pull_back(np.ones(1), width)
+        return table
 
     @cached_property
     def is_free(self) -> Array:

@@ -26,6 +26,7 @@ _LEAST_SMOOTHING = {True: 1e-7, False: 1e-3}  # of the κ at which kinks appear
 _HOPELESS = 1e3  # allowed gaps: a dual constraint that is broken by more is not worth mending
 _FIRST_DAMPING = 1e-4
 _MOST_STALLS = 4
+_ROUGH_SHARE = 0.8  # of a step by a rough Hessian: extrapolation would amplify its overshoot
 
 
 @dataclass(frozen=True)
@@ -36,6 +37,7 @@ class Outcome:
     lower: float
     upper: float  # by the method's own count; with no proof, an estimate
     is_closed: bool
+    end: Array  # an x for the next solve to start from
 
 
 class Descent:
@@ -75,9 +77,10 @@ class Descent:
                 if self._seems_closed(point, promised):  # the step at hand adds several digits
                     last = objective.at(moved(objective, point, face.step(direction)))
                     point = last if last and last.value < point.value else point
-                    return Outcome(point, self._lower, point.value, True)
+                    return Outcome(point, self._lower, point.value, True, point.x)
             elif is_near and self._is_closed(point):
-                return Outcome(point, self._lower, objective.unsmoothed(point), True)
+                ahead = self._ahead(point, face, direction)
+                return Outcome(point, self._lower, objective.unsmoothed(point), True, ahead)
             if (renewed := self._next_round(point, np.inf if stalls % 2 else promised)) is None:
                 if (after := self._line_search(point, face, direction)) is None:
                     stalls, steps.damping = stalls + 1, max(100 * steps.damping, _FIRST_DAMPING)
@@ -91,7 +94,7 @@ class Descent:
             if renewed:
                 point, face = renewed, self._face(renewed)
         is_closed = self._is_closed(point, is_last=True)
-        return Outcome(point, self._lower, objective.unsmoothed(point), is_closed)
+        return Outcome(point, self._lower, objective.unsmoothed(point), is_closed, point.x)
 
     @property
     def _zero(self) -> float:
@@ -101,6 +104,14 @@ class Descent:
         """By what an undamped Newton step and new multipliers would still change."""
         is_undamped = self._steps.damping <= _FIRST_DAMPING
         return is_undamped and promised + self._gain(point) <= self._allowed(point.value)
+
+    def _ahead(self, point: Point, face: Face, direction: Array) -> Array:
+        """x after the step at hand, from which a path is extrapolated with less error."""
+        objective = self._objective
+        if objective.smoothing or not self._is_newton:
+            return point.x
+        share = 1.0 if objective.selection.is_whole else _ROUGH_SHARE
+        return moved(objective, point, face.step(share * direction))
 
     def _gain(self, point: Point) -> float:
         """By how much new multipliers would raise the smoothed minimum, which is a lower bound."""
@@ -144,14 +155,19 @@ class Descent:
         It needs no pass over the samples, and leaves the dual constraint this much relative room.
         """
         linear, terms = self._objective.linear, point.terms
+        fixed = self._objective.selection.fixed_margins
         by_reach = terms.slopes / np.sqrt(terms.rate) if linear.p == 2 else terms.couplings
-        radial = (point.margins - linear.fixed_margins) / point.reach + (1 - room) * by_reach
-        table = np.vstack([linear.intercepts[1].T.repeat(linear.counts, axis=1), radial])
-        table /= np.abs(table).max(axis=1, keepdims=True)
-        weighted, curved = table * self._objective.weights, table * terms.curvatures
-        if not np.isfinite(hessian := weighted @ curved.T).all():
+        radial = (point.margins - fixed) / point.reach + (1 - room) * by_reach
+        offsets = linear.intercepts[1].T
+        table = np.empty((len(offsets) + 1, len(radial)))
+        table[:-1] = (offsets / np.abs(offsets).max(axis=1, keepdims=True)).repeat(linear.counts, 1)
+        np.divide(radial, max(radial.max(), -radial.min()), out=table[-1])
+        weights = self._objective.weights
+        curved = weights * terms.curvatures
+        if not np.isfinite(hessian := np.array([table @ (curved * row) for row in table])).all():
             return terms.slopes
-        return terms.slopes - np.linalg.lstsq(hessian, weighted @ terms.slopes)[0] @ curved
+        step = np.linalg.lstsq(hessian, table @ (weights * terms.slopes))[0]
+        return terms.slopes - step @ table * terms.curvatures
 
     def _next_round(self, point: Point, promised: float) -> Point | None:
         """The same point with new multipliers or smoothing, if it is time for them."""

@@ -80,17 +80,20 @@ def _fit_link(linear: LinearModel, settings: Settings, tol: float, prove: bool) 
     objective = Objective(linear, memory.selection)
     warm = _last_start(linear.model, settings, linear.model.count)
     point = _resumed(objective, warm) if warm else None
-    unit = float(objective.weights @ linear.curve.value(linear.fixed_margins))
+    unit = memory.selection.unit
     if point is None or (point.value > unit and not linear.regulariser.fixed):  # 0 does better
         objective.smoothing = 0.0
-        slopes = linear.curve.envelope(linear.fixed_margins, 0.0)[1]
+        slopes = linear.curve.envelope(memory.selection.fixed_margins, 0.0)[1]
         rate = float(np.sqrt(objective.weights @ slopes**2))
         point = _at(objective, np.eye(1, linear.size + 2)[0], rate)
         assert point is not None
     outcome = Descent(objective, settings, tol, unit, prove=prove).run(point)
     point, multiplier = outcome.point, None
     if outcome.is_closed:
-        ends = [point.x[:TOP], np.array([point.rate]), point.terms.slopes]
+        x, rate = outcome.end, point.rate
+        if linear.p == 2 and (reach := objective.reach(x)):
+            rate = reach / (2 * x[KAPPA])
+        ends = [x[:TOP], np.array([rate]), point.terms.slopes]
         _remember(linear.model, settings, Start(ends, unit, objective.smoothing))
     if linear.p < np.inf and point.reach:  # λ is the risk's derivative in the budget ρᵖ
         multiplier = linear.links[0].weight * point.rate * point.reach / linear.p / transport.budget
@@ -102,7 +105,7 @@ def _fit_softmax(softmax: Softmax, settings: Settings, tol: float, prove: bool) 
     model, weight = softmax.model, softmax.weight
     v, duals = np.eye(1, model.decisions.size)[0], np.zeros(softmax.shape)
     if warm := _last_start(model, settings, duals.size):
-        v = warm.starts(np.array([model.transport.radius]))[0].xs[0]
+        v = warm.extrapolated(model.transport.radius, 1)[0]
         duals = warm.end.xs[-1]
     fit, lower, is_closed = multinomial.minimise(softmax, v, duals, settings, tol, prove=prove)
     upper = fit.loss + fit.reach
@@ -120,9 +123,9 @@ def _at(objective: Objective, x: Array, rate: float) -> Point | None:
 
 
 def _resumed(objective: Objective, warm: WarmStart) -> Point | None:
-    """From the last solve, or from further along the secant of the last two."""
+    """From the last solve, or from further along the path of the last few."""
     linear, (last, last_rate, slopes) = objective.linear, warm.end.xs
-    v, rate, _ = warm.starts(np.array([linear.model.transport.radius]))[0].xs
+    v, rate = warm.extrapolated(linear.model.transport.radius, 2)
     x, regulariser = np.append(v, [0.0, 0.0]), linear.regulariser
     if regulariser.norm == 1:  # zeros stay, and so do signs
         x[regulariser.places] *= (v * last > 0)[regulariser.places]

@@ -1,6 +1,7 @@
-"""The rows from which curvature is read. They do not depend on the radius, so a path keeps them.
+"""What the method reads from the samples once for a whole path of radii.
 
-Their size has a fixed limit. Past that limit nothing is held but vectors.
+Curvature comes from a selection of rows, whose size has a fixed limit.
+Past that limit nothing is held but vectors.
 """
 
 from __future__ import annotations
@@ -14,6 +15,7 @@ from wdro_cvx.ambiguity.rows import is_sparse
 from wdro_cvx.families.link.linear_model import SELECTED_ENTRIES, LinearModel
 
 ROWS_PER_COLUMN = 100  # give a Hessian to about 20%
+_UNNOTICED = 0.05  # relative change in the rows' curvatures, a quarter of that error
 _ALL_ROWS = 2**17  # entries that cost less to select than a rough Hessian costs in steps
 _LEAST_VARIANCE = 1e-11  # of a column's mean square: less is rounding
 
@@ -31,6 +33,9 @@ class Selection:
         if not self.is_whole:
             self.rows = np.sort(np.random.default_rng(0).choice(count, wanted, replace=False))
         self.weights = weights[self.rows] / weights[self.rows].sum()
+        self._gram: tuple[Array, Array] | None = None  # with the rates that it is for
+        self.fixed_margins = linear.fixed_margins
+        self.unit = float(weights @ linear.curve.value(self.fixed_margins))  # Φ's, with no decision
 
     def suits(self, linear: LinearModel) -> bool:
         """Whether this model differs in its radius alone."""
@@ -39,9 +44,17 @@ class Selection:
     @cached_property
     def table(self) -> Array:
         """The rows' margins, as a matrix that multiplies x."""
-        table = np.zeros((len(self.rows), self._linear.size + 2))
-        table[:, :-2] = self._linear.table(self.rows)
-        return table
+        return self._linear.table(self.rows, self._linear.size + 2)
+
+    def gram(self, rates: Array) -> Array:
+        """tableᵀ·diag(rates)·table, or the last one if the change is within a selection's error."""
+        if self._gram and not self.is_whole:
+            last, gram = self._gram
+            if np.abs(rates - last).sum() <= _UNNOTICED * rates.sum():
+                return gram
+        scaled = self.table * np.sqrt(rates)[:, None]
+        self._gram = rates, scaled.T @ scaled
+        return self._gram[1]
 
     @cached_property
     def moments(self) -> tuple[Array, Array]:

@@ -108,18 +108,17 @@ class Steps:
 
     def _hessian(self, point: Point, face: Face) -> Array:
         terms, selection, p = point.terms, self._selection, self._linear.p
-        roots = np.sqrt(selection.weights * terms.curvatures[selection.rows])
+        rates = selection.weights * terms.curvatures[selection.rows]
         if 2 * len(face.columns) < len(point.x):
-            table = face.reduced(selection.table) * roots[:, None]
+            table = face.reduced(selection.table) * np.sqrt(rates)[:, None]
             hessian = table.T @ table
         else:  # picking most columns would cost more than it saves
-            table = selection.table * roots[:, None]
-            hessian = face.reduced(face.reduced(table.T @ table).T)
+            hessian = face.reduced(face.reduced(selection.gram(rates)).T).copy()
         normal, kappa = face.reduced(face.normal), 1.0 * (face.columns == len(point.x) - 1)
         if p > 1:  # each row also has its coupling times this vector
-            second, couplings = kappa if p == 2 else normal, roots * terms.couplings[selection.rows]
-            mixed = face.reduced(roots * couplings @ selection.table)
-            mixed += (couplings @ couplings + terms.stiffness) / 2 * second
+            second, couplings = kappa if p == 2 else normal, terms.couplings[selection.rows]
+            mixed = face.reduced(rates * couplings @ selection.table)
+            mixed += (rates @ couplings**2 + terms.stiffness) / 2 * second
             hessian += np.outer(mixed, second) + np.outer(second, mixed)
         if p == 2 and point.reach:
             along = normal - 2 * point.rate * kappa
