@@ -4,7 +4,7 @@ import warnings
 
 import numpy as np
 
-from ..harness import Case, DisagreementError, Row, at_most, timed
+from ..harness import NO_TARGET, Case, DisagreementError, Row, at_most, timed
 
 
 def against_logistic_cv(quick):
@@ -29,7 +29,10 @@ def against_logistic_cv(quick):
             warnings.simplefilter("ignore", FutureWarning)  # of defaults that will change
             theirs, peer = timed(LogisticRegressionCV(scoring="neg_log_loss").fit, train, y)
         together = {"loss": "multinomial", "p": 1} if labels.max() > 1 else {}
-        for options, factor in [({"radius": "cv", **together}, 3), ({}, 10)][quick:]:
+        fits = [({"radius": "cv", **together}, at_most(3)), ({}, at_most(10))]
+        if together:  # one fit for each class, against the peer's one for all
+            fits.append(({"radius": "cv"}, NO_TARGET))
+        for options, target in fits[quick:]:
             ours, model = timed(WassersteinClassifier(**options).fit, train, y)
             if (model.predict(test) != peer.predict(test)).mean() > 0.05:
                 raise DisagreementError("the two classifiers differ on over 5% of the test rows")
@@ -37,7 +40,7 @@ def against_logistic_cv(quick):
             note = "held-out log-loss {:.3f} against {:.3f}".format(*losses)
             given = ", ".join(f"{key}={value!r}" for key, value in options.items())
             work = f"Classifier, {name}, " + (f"`{given}`" if given else "the defaults")
-            yield Row(work, ours, "`LogisticRegressionCV`", theirs, at_most(factor), note=note)
+            yield Row(work, ours, "`LogisticRegressionCV`", theirs, target, note=note)
 
 
 def against_lasso_cv(quick):

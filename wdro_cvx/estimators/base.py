@@ -102,7 +102,7 @@ class LinearModel(BaseEstimator, ABC):
             raise cp.SolverError(f"The fit found no coefficients: its status is {problem.status}.")
         if problem.status == cp.OPTIMAL and not problem.bounds.proven:
             warnings.warn("The fit is not proven optimal.", AccuracyWarning, stacklevel=3)
-        if ball.norm == np.inf and ball.radius and not scores:
+        if ball.norm == np.inf and ball.radius and not scores and problem.method != "first_order":
             allowed = max(value, problem.bounds.lower + self.tol * abs(value))
             value = _zero_smallest(
                 w,

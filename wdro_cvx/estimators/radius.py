@@ -40,10 +40,6 @@ class LinearFold(Fold):
         return self.subject.risk.around(samples, self.subject.ball.radius)
 
     @cached_property
-    def _memory(self) -> Memory:
-        return Memory()
-
-    @cached_property
     def _is_linear(self) -> bool:
         """Reading all the samples first also recognises the loss under every label."""
         assert self.subject.risk is not None
@@ -57,12 +53,12 @@ class LinearFold(Fold):
         if isinstance(linear := as_linear(train), str):
             return super().fit(radius)
         tol = min(_LOOSEST, 1 / train.count)
-        self._memory.start = start.warm_start if (start := self.start(radius)) else None
-        answer = minimise(linear, Settings(Solver(tol=tol), memory=self._memory), tol, prove=False)
+        memory = Memory(start.warm_start if (start := self.start(radius)) else None)
+        answer = minimise(linear, Settings(Solver(tol=tol), memory=memory), tol, prove=False)
         if not answer.is_closed:
             return super().fit(radius)
         robust, empirical = answer.upper, train.weights @ _losses(train, answer.v)
-        fit = Fit(cp.OPTIMAL, robust, False, [], robust, empirical, self._memory.start)
+        fit = Fit(cp.OPTIMAL, robust, False, [], robust, empirical, memory.start)
         held_out = _losses(test, answer.v)[test.rows.argsort(), None]
         return fit, [Observed(held_out, np.array([robust]), np.zeros(1))]
 
