@@ -77,6 +77,16 @@ def test_cvar_has_its_closed_form_in_any_units():
     assert value == pytest.approx(portfolio(p=1)(np.array)[0].solve(), rel=2e-6)
 
 
+@pytest.mark.parametrize("skew", [0, 3])
+def test_a_vertex_and_uneven_weights_take_few_passes(skew):
+    rng, w = np.random.default_rng(0), cp.Variable(12)
+    points, weights = rng.normal(size=(30_000, 12)), rng.lognormal(0, skew, 30_000)
+    ball = wd.WassersteinBall(uneven(points), 0.01, weights=weights)
+    problem = wd.Problem(cp.Minimize(wd.cvar(ball.xi @ w, ball, level=0.99)), [cp.sum(w) == 1])
+    problem.solve()
+    assert problem.status == "optimal" and ball._data.passes <= 8
+
+
 def test_infeasibility_is_proven_without_gathering():
     problem = limited(0.01)(uneven)[0]
     assert problem.solve() == -np.inf

@@ -88,8 +88,9 @@ class CellsPass:
         """The rows that have weight, their cells, and their part of the dual."""
         keys, total = np.zeros(len(chunk.weights), dtype=np.int64), 0.0
         for group, rows, data in self.grouping.blocks(chunk):
-            keys[rows], values = self.partition.keys(group, data, chunk.start + rows)
-            total += chunk.weights[rows] @ values
+            weights = chunk.weights[rows]
+            keys[rows], values = self.partition.keys(group, data, chunk.start + rows, weights)
+            total += weights @ values
         rows = np.flatnonzero(chunk.weights)
         return rows, keys[rows], float(total)
 

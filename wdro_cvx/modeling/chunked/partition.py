@@ -24,6 +24,7 @@ from wdro_cvx.proof.oracle import Bends
 _MIX = np.int64(-0x61C8864680B583EB)  # 2⁶⁴ over the golden ratio, which scatters keys
 _DIRECTIONS = 8  # hyperplanes for each column
 _SPLIT_WITHIN = 40.0  # units of the gap; a row further from its kink adds no curvature
+_ON_KINK = 1e-2  # of the innermost bin
 _CURVED = 2.0  # a link's margin beyond which the logistic curve is nearly straight
 
 
@@ -54,9 +55,11 @@ class Partition:
     gap_bins: float = 0.0  # to one unit of asinh
     margin_unit: float = 1.0
     margin_bins: float = 0.0
-    copies: int = 1  # of each cell, among which tied rows are dealt; 0 gives each row its own
+    copies: int = 1  # of each cell, among which its rows are dealt, where few bins are used
+    kink_copies: int = 1  # the same for the rows right on a kink, as at a linear program's vertex
+    heavy: float = 0.0  # rows of a larger weight get a cell each
 
-    def keys(self, group: int, data: Array, rows: Array) -> tuple[Array, Array]:
+    def keys(self, group: int, data: Array, rows: Array, weights: Array) -> tuple[Array, Array]:
         """Each row's cell and its value in the dual. ``rows`` are their places in the whole.
 
         A key leaves its group as its remainder by ``MAX_CLASSES``. Other collisions do no harm.
@@ -69,11 +72,14 @@ class Partition:
         chosen = (keys[near] >> 32) % len(offsets)
         keys[near] += np.einsum("ij,ij->i", data[near], normals[chosen]) > offsets[chosen]
         keys &= 2**56 - 1
-        if not self.copies:
-            keys = -1 - rows
-        elif self.reach < np.inf:
-            keys = np.where(self.transport.clearance(data) < self.reach, -1 - rows, keys)
+        is_alone = weights > self.heavy
+        if self.reach < np.inf:
+            is_alone |= self.transport.clearance(data) < self.reach
+        keys[is_alone] = -1 - rows[is_alone]
         return keys * MAX_CLASSES + group, values
+
+    def values(self, group: int, data: Array) -> Array:
+        return _largest(self.dual, group, data)[0]
 
     def pieces(self, group: int, data: Array) -> Array:
         return np.broadcast_to(_largest(self.dual, group, data)[1].piece, len(data))
@@ -81,7 +87,10 @@ class Partition:
     def _bins(self, bends: Bends, rows: Array) -> Array:
         digits = [bends.piece, _scattered(rows) % self.copies if self.copies > 1 else 0]
         if np.ndim(bends.gap):
-            digits += [bends.neighbour, _bin(bends.gap, self.gap_unit, self.gap_bins)]
+            bins = _bin(bends.gap, self.gap_unit, self.gap_bins)
+            is_on = bends.gap * self.gap_bins <= _ON_KINK * self.gap_unit
+            bins[is_on] = -1 - _scattered(rows[is_on]) % self.kink_copies
+            digits += [bends.neighbour, bins]
         if bends.margin is not None:
             digits.append(_bin(bends.margin, self.margin_unit, self.margin_bins))
         keys = np.zeros(len(rows), dtype=np.int64)
@@ -91,19 +100,20 @@ class Partition:
         return keys
 
     def fitted(self, groups: tuple[Group, ...], cells: int, band: float, bins: float) -> Partition:
-        """With about so many ``cells``, judging by some weighted rows.
+        """With about so many ``cells``, in place of one for each row, judging by weighted rows.
 
         :param band: The gaps that the next step may cross, as a share of the typical gap.
         :param bins: Of the margin, to one unit of asinh.
         """
         found = [_largest(self.dual, k, group.data)[1] for k, group in enumerate(groups)]
-        fitted = replace(self, margin_bins=bins)
+        fitted = replace(self, margin_bins=bins, heavy=2 / cells)
         pairs = [(b, g.weights) for b, g in zip(found, groups, strict=True)]
         if kinked := [(b, weights) for b, weights in pairs if np.ndim(b.gap)]:
             typical = _typical([(b.gap, weights) for b, weights in kinked])
             sides = sum(len(np.unique(b.piece * _MIX + b.neighbour)) for b, _ in kinked)
             span = np.arcsinh(3 / band) + np.arcsinh(min(_SPLIT_WITHIN, 3 / band))
             fitted = replace(fitted, gap_unit=band * typical, gap_bins=cells / (sides * span))
+            fitted = replace(fitted, kink_copies=cells // sides + 1)
         if curved := [(b.margin, weights) for b, weights in pairs if b.margin is not None]:
             fitted = replace(fitted, margin_unit=min(_typical(curved), _CURVED))
         used = sum(

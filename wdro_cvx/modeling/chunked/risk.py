@@ -178,12 +178,10 @@ class ChunkedRisk:
             model = replace(model, transport=replace(model.transport, region=None))
         assert recognized.family.cell_oracle
         dual = FixedDual.best_for(model, v, recognized.family.cell_oracle, tol / 10)
-        partition = Partition(dual, self._hyperplanes, transport, self._reach, copies=0)
+        partition = Partition(dual, self._hyperplanes, transport, self._reach)
         if self._cells < self.samples.count:
             groups = recognized.model.groups
-            partition = replace(partition, copies=1).fitted(
-                groups, self._cells, self._band(v), self._bins
-            )
+            partition = partition.fitted(groups, self._cells, self._band(v), self._bins)
         return CellsPass(self.grouping, partition)
 
     def _band(self, v: Array) -> float:
@@ -211,7 +209,7 @@ class ChunkedRisk:
 
         # What the means lose falls with the square of the bins.
         groups = enumerate(relaxed.model.groups)
-        kept = sum(g.weights @ job.partition.keys(k, g.data, g.rows)[1] for k, g in groups)
+        kept = sum(g.weights @ job.partition.values(k, g.data) for k, g in groups)
         allowed = _JENSEN_SHARE * allowed_gap(upper, bounds.magnitude, tol)
         if cells.total - kept > allowed > 0:
             room = _MAX_CELL_ENTRIES / cells.sums.size
