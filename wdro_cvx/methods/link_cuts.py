@@ -10,8 +10,7 @@ to the plain cut. That is the support function of a convex set, so it is conic i
 kinks of the dual norm, which linear cuts would have to find one by one. With h's own curvature in
 the metric, the steps are then Newton's.
 
-For p = 1 a few samples jump far, and which ones changes from step to step. So the master also gets
-λ itself, and for each jump seen, the exact dual of that sample under h's tangent where it landed.
+For p = 1 the master also gets the model of ``jumps.py``.
 """
 
 from __future__ import annotations
@@ -28,15 +27,14 @@ from wdro_cvx._backend.program import Program
 from wdro_cvx.families.link_in_box.structure import ConvexLink
 from wdro_cvx.losses.functions import needs_nonneg
 from wdro_cvx.methods.cuts import Cuts
+from wdro_cvx.methods.jumps import Jumps
 from wdro_cvx.methods.working_set.curvature_bound import curvature_root
 from wdro_cvx.methods.working_set.rows import Hessian, form_map
 from wdro_cvx.modeling.robust_risk import Recognized
 from wdro_cvx.proof.bounds import Distribution
-from wdro_cvx.reformulation.conjugate import cost_conjugate, in_shift
+from wdro_cvx.reformulation.conjugate import in_shift
 
 _KEPT = 1  # recent worst cases whose cuts stay conic; more slow the master and save no round
-_JUMP_ENTRIES, _LEAST_JUMPS = 2400, 20  # jumps kept: each has a multiplier for every column
-_SAME_JUMP = 1e-5  # of its change of the margin: a nearer tangent would add rounding only
 _SLOPE_RANGE = 5e-3  # the share by which the bound on curvature may change a slope
 _CLEARANCE = 3e-7  # of the margin: steps stay so far inside the domain, clear of its rounding
 
@@ -62,6 +60,12 @@ class _Direction:
     fixed: Linear  # what their moves as they are add to the cut
 
 
+def _by_sample(parts: list[_Part]) -> Array:
+    """The weight that comes from each of the ball's samples."""
+    origins = np.concatenate([part.origin for part in parts])
+    return np.bincount(origins, np.concatenate([part.weights for part in parts]))
+
+
 class LinkCuts(Cuts):
     @staticmethod
     def suits(recognized: Recognized) -> bool:
@@ -80,13 +84,18 @@ class LinkCuts(Cuts):
         self._parts: list[_Part] = []
         self._last_parts: list[_Part] = []
         self._directions: list[_Direction] = []
-        self._jumps = np.zeros((0, 2))  # a sample, and the margin at which it landed
+        transport = self._model.transport
+        groups = self._model.groups if transport.p == 1 and transport.radius else ()
+        self._jumps = {id(group): Jumps(group, transport) for group in groups}
 
     def evaluate(self, x: Array) -> float:
         value = super().evaluate(x)
         if value < np.inf and self._last:
             self._last_parts, directions = self._read(self._last.v, self._last.distribution)
             self._recent.append((self._last.cut, directions))
+            weights = _by_sample(self._last_parts)
+            for jumps in filter(None, self._jumps.values()):
+                jumps.look_ahead(self._last.v, self._last.multiplier, weights[jumps.group.rows])
         return value
 
     def recentre(self) -> None:
@@ -110,21 +119,12 @@ class LinkCuts(Cuts):
             table = np.column_stack([data, np.ones(len(data))])
             parts.append(_Part(link, table, own, link.margins(v, data), each.origin))
             group = next(group for group in model.groups if each.origin[0] in group.rows)
-            samples = group.data[np.searchsorted(group.rows, each.origin)]
+            rows = np.searchsorted(group.rows, each.origin)
             if model.transport.radius:
-                directions += self._pooled(parts[-1], samples)
-            if model.transport.p == 1 and len(group.cases) == 1:
-                self._note_jumps(parts[-1], link.margins(v, samples))
+                directions += self._pooled(parts[-1], group.data[rows])
+            if self._jumps and len(group.cases) == 1:
+                self._jumps[id(group)].note(v, rows, parts[-1].margins, own)
         return parts, directions
-
-    def _note_jumps(self, part: _Part, before: Array) -> None:
-        limit = max(_JUMP_ENTRIES // self._model.transport.size, _LEAST_JUMPS)
-        changes = np.abs(part.margins - before) * np.isfinite(part.link.slope(part.margins))
-        new = np.flatnonzero(changes * part.weights)[:limit]
-        jumps = np.column_stack([part.origin[new], part.margins[new]])
-        apart = np.abs(self._jumps[:, None] - jumps)
-        is_replaced = (apart[..., 0] == 0) & (apart[..., 1] <= _SAME_JUMP * changes[new])
-        self._jumps = np.vstack([self._jumps[~is_replaced.any(axis=1)], jumps])[-limit:]
 
     def _pooled(self, part: _Part, samples: Array) -> list[_Direction]:
         transport, size = self._model.transport, self._model.transport.size
@@ -167,44 +167,20 @@ class LinkCuts(Cuts):
         for cut, directions in self._recent:
             if cut is not self._centre.cut or slack:
                 models.append(Linear.of(cut[None]) + self._gains(program, directions))
-        if len(self._jumps):
+        if any(self._jumps.values()):
             models.append(self._with_jumps(program, slack))
         return Linear.stack([*models, Linear.of(np.array([self._centre.cut, *self._cuts]))])
 
     def _with_jumps(self, program: Program, slack: float | None) -> Linear:
         """λρ, plus each sample's tangent or any of its jumps, under the centre's weights."""
-        transport, mu = self._model.transport, program.new(1, nonneg=True)
-        assert self._centre is not None and transport.region is not None
-        origins = np.concatenate([part.origin for part in self._parts])
-        weights = np.bincount(origins, np.concatenate([part.weights for part in self._parts]))
-        total, staying = [mu * transport.radius], []
-        for group in self._model.groups:
-            link, own = group.cases[0].structure, weights[group.rows]
-            table = np.column_stack([group.data, np.ones(len(own))])
-            margins, features = link.margins(self._centre.v, group.data), form_map(link.margin)
-            slopes = link.slope(margins)
-            levels = link.value(margins) - slopes * margins
-            total += [features.dot(own * slopes @ table) + own @ levels, link.offset * own.sum()]
-            sample, landed = self._jumps[np.isin(self._jumps[:, 0], group.rows)].T
-            rows, steeper = np.searchsorted(group.rows, sample), link.slope(landed)
-            staying.append(
-                _Part(link, table, own * ~np.isin(group.rows, sample), margins, group.rows)
-            )
-            if not len(rows):
-                continue
-            factors = own[rows] / group.weights[rows]
-            gaps = link.margin.on(group.data[rows]) * (steeper - slopes[rows])
-            gaps += link.value(landed) - steeper * landed - levels[rows]
-            support = transport.region.multipliers(program, group.data[rows, : transport.size])
-            left = link.margin.leading(transport.size).tile(len(rows))
-            left = left * (factors * steeper).repeat(transport.size) - support.slopes
-            gains = support.heights + cost_conjugate(
-                program, in_shift(left, transport), transport, mu
-            )
-            jumpers, places = np.unique(rows, return_inverse=True)
-            excess = program.new(len(jumpers), nonneg=True)
-            program.nonpositive(gaps * factors + gains - excess.take(places))
-            total.append(excess.dot(group.weights[jumpers]))
+        assert self._centre is not None
+        v, mu, weights = self._centre.v, program.new(1, nonneg=True), _by_sample(self._parts)
+        total, staying = [mu * self._model.transport.radius], []
+        for jumps in self._jumps.values():
+            link, group = jumps.link, jumps.group
+            part, own = jumps.model(program, mu, v, weights[group.rows])
+            total.append(part)
+            staying.append(_Part(link, jumps.table, own, link.margins(v, group.data), group.rows))
         return Linear.total(
             total + ([self._curvature_bound(program, staying, slack)] if slack else [])
         )

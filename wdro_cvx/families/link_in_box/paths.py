@@ -16,6 +16,8 @@ import numpy as np
 from wdro_cvx._backend.numerics import Array, decreasing_root, product, ratio
 from wdro_cvx.ambiguity.transport import Transport
 
+_SHARES = np.arange(1, 10) / 10  # of a segment: any few serve, as they only suggest moves
+
 
 def _before(values: Array) -> Array:
     """Column k sums the first k entries."""
@@ -66,6 +68,18 @@ class Paths:
     def rise(self, rows: Array, lengths: Array) -> Array:
         """T at these lengths."""
         return self._rise(rows, self._segments(rows, lengths), lengths)
+
+    @np.errstate(all="ignore")
+    def stations(self) -> tuple[Array, Array]:
+        """For each row, the lengths at which one more entry meets the box, and T there.
+
+        For ℓ2 the first segment is most of the way, so some lengths along it are added.
+        """
+        lengths, k = self._knots[:, 1:], np.arange(len(self._slopes))
+        if self._transport.norm == 2:
+            lengths = np.hstack([lengths[:, :1] * _SHARES, lengths])
+            k = np.pad(k, (len(_SHARES), 0))
+        return lengths, self._rise(np.arange(len(lengths))[:, None], k, lengths)
 
     @np.errstate(all="ignore")
     def best(self, rows: Array, slopes: Array, multiplier: float) -> tuple[Array, Array]:
