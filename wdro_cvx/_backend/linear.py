@@ -108,11 +108,14 @@ class Linear:
     __rmul__ = __mul__
 
     def __call__(self, x: Array) -> Array:
-        return np.bincount(self.rows, self.vals * x[self.cols], self.height).astype(float)
+        return np.bincount(self.rows, self.vals * x[self.cols], self.height).astype(
+            float, copy=False
+        )
 
     def pull_back(self, weights: Array, width: int) -> Array:
         """The gradient in x of ``weights @ self(x)``."""
-        return np.bincount(self.cols, self.vals * weights.ravel()[self.rows], width).astype(float)
+        sums = np.bincount(self.cols, self.vals * weights.ravel()[self.rows], width)
+        return sums.astype(float, copy=False)
 
     @property
     def is_constant(self) -> bool:

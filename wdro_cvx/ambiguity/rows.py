@@ -132,7 +132,8 @@ class SparseRows(NDArrayOperatorsMixin):
             if ufunc is np.matmul and inputs[0] is self:
                 return self.matrix @ inputs[1] + self.amounts @ (self.steps @ inputs[1])
             if ufunc is np.matmul:
-                return inputs[0] @ self.matrix + inputs[0] @ self.amounts @ self.steps
+                plain = inputs[0] @ self.matrix
+                return plain + inputs[0] @ self.amounts @ self.steps if len(self.steps) else plain
             is_entrywise = ufunc in {np.absolute, np.square, np.multiply} and not len(self.steps)
             if is_entrywise and all(each is self for each in inputs):
                 values = ufunc(*[self.matrix.data] * len(inputs))

@@ -107,7 +107,7 @@ def combine(parts: Iterable[tuple[float, Polynomial]]) -> Polynomial:
 def forms(affine: Sequence[Polynomial], columns: Sequence[int]) -> Forms:
     """Affine polynomials as forms over the given columns."""
     owners, terms = stacked([each.terms for each in affine])
-    known, has_data = np.asarray(columns, dtype=np.intp), terms.columns != NONE
+    known, has_data = np.fromiter(columns, np.intp), terms.columns != NONE
     slopes, offsets = terms.where(has_data), terms.where(~has_data)
     places = np.full(max(known.max(initial=0), slopes.columns.max(initial=0)) + 1, NONE)
     places[known] = np.arange(len(known))

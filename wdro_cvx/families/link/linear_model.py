@@ -36,8 +36,19 @@ class Regulariser:
     fixed: float  # from the slopes that no decision multiplies
     norm: float
 
+    @cached_property
+    def index(self) -> Array | slice:
+        """``places``, as a slice if they are consecutive: wide vectors are then not copied."""
+        is_run = len(self.places) and (np.diff(self.places) == 1).all()
+        return slice(self.places[0], self.places[-1] + 1) if is_run else self.places
+
+    @cached_property
+    def squares(self) -> Array:
+        return self.factors**2
+
     def __call__(self, v: Array) -> float:
-        return float(lengths(np.append(self.factors * v[self.places], self.fixed), self.norm))
+        own = lengths(self.factors * v[self.index], self.norm)
+        return float(lengths(np.array([own, self.fixed]), self.norm) if self.fixed else own)
 
     def dual(self, gradient: Array) -> float:
         """The dual norm of a gradient's entries at ``places``."""
@@ -93,12 +104,11 @@ class LinearModel:
 
     def gradient(self, rates: Array) -> Array:
         """Of ``rates @ margins(v)``. Its first entry is the value at v = (1, 0, 0, ...)."""
-        parts = (
-            slopes.pull_back(rates[span] @ data, self.size)
-            + offset.pull_back(rates[span].sum(keepdims=True), self.size)
-            for data, slopes, offset, span in self._groups()
-        )
-        return np.asarray(sum(parts))
+        total = np.zeros(self.size)
+        for data, slopes, offset, span in self._groups():
+            total += slopes.pull_back(rates[span] @ data, self.size)
+            np.add.at(total, offset.cols, offset.vals * rates[span].sum())
+        return total
 
     def column_sums(self, rates: Array, function: Callable[[Array], Array]) -> Array:
         """For each entry of v, ``rates @ function(its coefficient in each margin)``.

@@ -35,24 +35,25 @@ class Face:
         if self.carried is not None:
             gradients = gradients.copy()
             gradients[..., TOP] += gradients @ self.carried
-        return self._picked(gradients)
+        return gradients[..., self._index]
 
-    def _picked(self, entries: Array) -> Array:
-        """A view if the columns are consecutive, as for ℓ2: L-BFGS then copies no pairs."""
+    @property
+    def _index(self) -> Array | slice:
+        """A slice if the columns are consecutive, as for ℓ2: L-BFGS then copies no pairs."""
         columns = self.columns
-        if len(columns) and columns[-1] - columns[0] < len(columns):
-            return entries[..., columns[0] : columns[-1] + 1]
-        return entries.take(columns, axis=-1)
+        is_run = len(columns) and columns[-1] - columns[0] < len(columns)
+        return slice(columns[0], columns[-1] + 1) if is_run else columns
 
     def coordinates(self, step: Array) -> Array:
         """Of a step in x, or of its part that the face allows."""
-        return self._picked(step if self.carried is None else step - step[TOP] * self.carried)
+        return (step if self.carried is None else step - step[TOP] * self.carried)[self._index]
 
     def step(self, coordinates: Array) -> Array:
         """In x, cut off at the edges."""
         step = np.zeros(len(self.normal))
-        step[self.columns] = coordinates
-        step = np.where(self.signs * step < -self.rooms, -self.signs * self.rooms, step)
+        step[self._index] = coordinates
+        if self.signs.any():
+            step = np.where(self.signs * step < -self.rooms, -self.signs * self.rooms, step)
         return step if self.carried is None else step + step[TOP] * self.carried
 
 
@@ -80,9 +81,10 @@ def face_at(objective: Objective, point: Point, rate: float, *, all_edges: bool)
 
 
 def _sphere(face: Face, objective: Objective, point: Point, rate: float) -> None:
-    places, factors = objective.linear.regulariser.places, objective.linear.regulariser.factors
+    regulariser = objective.linear.regulariser
+    places, factors = regulariser.index, regulariser.factors
     if point.reach:
-        face.normal[places] = factors**2 * point.x[places] / point.reach
+        face.normal[places] = regulariser.squares * point.x[places] / point.reach
         face.is_moving[places] = face.is_curved = True
     elif (length := np.linalg.norm(point.gradient[places] / factors)) > rate:
         face.normal[places], face.is_moving[places] = -point.gradient[places] / length, True
@@ -120,12 +122,12 @@ def _cube(face: Face, objective: Objective, point: Point, rate: float, all_edges
 def moved(objective: Objective, point: Point, step: Array) -> Array:
     """x + step, put exactly on the kinks that it reaches."""
     x, regulariser = point.x + step, objective.linear.regulariser
-    places, factors = regulariser.places, regulariser.factors
+    places, factors = regulariser.index, regulariser.factors
     if regulariser.norm == np.inf:
         x[TOP] = max(x[TOP], regulariser.fixed)
         x[places] = np.clip(x[places], -x[TOP] / factors, x[TOP] / factors)
     elif regulariser.norm == 2 and not regulariser.fixed:
-        x[places] *= (factors * x[places]) @ (factors * point.x[places]) >= 0  # past the origin
+        x[places] *= float((factors * x[places]) @ (factors * point.x[places]) >= 0)  # past 0
     if objective.linear.p == 2:
         limit, reach = objective.curve.concave_until, objective.reach(x)
         if abs(x[KAPPA] - limit) <= _TIE * limit:

@@ -6,6 +6,7 @@ from collections import deque
 from contextlib import suppress
 
 import numpy as np
+from scipy.linalg.blas import daxpy
 from scipy.linalg.lapack import dpotrf, dpotrs, dtrtrs
 from scipy.optimize import nnls
 
@@ -65,9 +66,9 @@ class Steps:
         diagonal = self._diagonal(point, face)
         if is_newton and point.terms.curvatures.any():
             hessian = self._hessian(point, face)
-            for step, change in [] if self._selection.is_whole else self._secants(face):
+            for step, change, product in [] if self._selection.is_whole else self._secants(face):
                 bent = hessian @ step
-                hessian += np.outer(change, change) / (step @ change)
+                hessian += np.outer(change, change) / product
                 hessian -= np.outer(bent, ratio(bent, step @ bent))
             hessian.flat[:: len(hessian) + 1] += self.damping * diagonal
             if (found := _newton_step(hessian, diagonal, face)) is not None:
@@ -78,17 +79,18 @@ class Steps:
         """From ℓ2's origin, to the minimum of the diagonal model along the normal."""
         diagonal, regulariser = self._diagonal(point, face), self._linear.regulariser
         ray = np.zeros(len(point.x))
-        ray[regulariser.places] = face.normal[regulariser.places] / regulariser.factors**2
+        ray[regulariser.places] = face.normal[regulariser.places] / regulariser.squares
         ray, is_free = ray[face.columns], ~np.isin(face.columns, regulariser.places)
         along = ratio(face.gradient @ ray, diagonal @ ray**2) * ray
         return -np.where(is_free & (diagonal > 0), ratio(face.gradient, diagonal), along)
 
-    def _secants(self, face: Face) -> list[tuple[Array, Array]]:
+    def _secants(self, face: Face) -> list[tuple[Array, Array, float]]:
+        """Steps, their changes of the gradient, and the products of the two."""
         pairs = (
             (face.coordinates(step), face.reduced(change + rate * face.normal if rate else change))
             for step, change, rate in self._pairs
         )
-        return [(step, change) for step, change in pairs if step @ change > 0]
+        return [(step, change, product) for step, change in pairs if (product := step @ change) > 0]
 
     def _diagonal(self, point: Point, face: Face) -> Array:
         """The Hessian's, if every sample had the mean curvature."""
@@ -98,7 +100,7 @@ class Steps:
         curvature = curvature or ratio(objective.weights @ terms.slopes**2, 2 * point.value)
         diagonal = curvature * self._selection.moments[0]
         if face.is_curved:
-            diagonal[regulariser.places] += point.rate / point.reach * regulariser.factors**2
+            diagonal[regulariser.index] += point.rate / point.reach * regulariser.squares
         if face.carried is not None:
             diagonal[TOP] = diagonal @ face.carried**2 or curvature
         if self._linear.p == 2 and point.reach:
@@ -125,7 +127,7 @@ class Steps:
             hessian += np.outer(along, along / (2 * point.x[KAPPA]))
         if face.is_curved:
             squares = np.zeros(len(point.x))
-            squares[self._linear.regulariser.places] = self._linear.regulariser.factors**2
+            squares[self._linear.regulariser.places] = self._linear.regulariser.squares
             bend = np.diag(squares[face.columns]) - np.outer(normal, normal)
             hessian += point.rate / point.reach * bend
         return hessian
@@ -141,15 +143,14 @@ class Steps:
             return vector
 
         pairs, vector, shares = self._secants(face), -face.gradient, []
-        products = [step @ change for step, change in pairs]
-        for (step, change), product in zip(pairs[::-1], products[::-1], strict=True):
+        for step, change, product in reversed(pairs):
             shares.append(step @ vector / product)
-            vector -= shares[-1] * change
+            vector = daxpy(change, vector, a=-shares[-1])  # in place
         vector = precondition(vector)
-        for _, change in pairs[-1:]:
-            vector *= products[-1] / (change @ precondition(change))
-        for (step, change), product in zip(pairs, products, strict=True):
-            vector += (shares.pop() - change @ vector / product) * step
+        for _, change, product in pairs[-1:]:
+            vector *= product / (change @ precondition(change))
+        for step, change, product in pairs:
+            vector = daxpy(step, vector, a=shares.pop() - change @ vector / product)
         return vector
 
 
