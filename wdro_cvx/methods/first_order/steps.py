@@ -90,7 +90,8 @@ class Steps:
             (face.coordinates(step), face.reduced(change + rate * face.normal if rate else change))
             for step, change, rate in self._pairs
         )
-        return [(step, change, product) for step, change in pairs if (product := step @ change) > 0]
+        triples = ((step, change, float(step @ change)) for step, change in pairs)
+        return [each for each in triples if each[2] > 0]
 
     def _diagonal(self, point: Point, face: Face) -> Array:
         """The Hessian's, if every sample had the mean curvature."""
