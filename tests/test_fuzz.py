@@ -38,6 +38,7 @@ def test_no_proven_claim_is_wrong(name):
         pytest.param("integers", 3161, id="the best point is found before the weights"),
         pytest.param("integers", 5131, id="the centre is far worse than the best point"),
         pytest.param("chance", 528, id="a value at risk is a tolerance above its variable"),
+        pytest.param("chunks", 918, id="a warm start lies beside a pole"),
         pytest.param("integers", 8533, id="a multiplier is below the solver's residual"),
         pytest.param("piecewise", 9419, id="the same, where the risk is 0"),
     ],

@@ -110,6 +110,7 @@ class _Rounds:
         self._best: _Point | None = None
         self._bound = Result(cp.USER_LIMIT, -np.inf)  # the best so far
         self._is_infeasible = False  # by the last estimate
+        self._unit = 0.0  # of the objective, if its minimum may be 0
 
     def run(self) -> tuple[Lowered, Solution]:
         settings, proposal, is_whole = self._settings, self._step(), False
@@ -160,6 +161,8 @@ class _Rounds:
         solver = replace(self._settings.solver, tol=share * self._settings.tol, verbose=False)
         settings = replace(self._settings, solver=solver, verbose=False)
         solution = solving.solve(lowered, self._method, settings)
+        if solution.result.is_near_zero(solver.tol):  # only then has its unit been checked
+            self._unit = solution.result.unit
         return _Point(lowered, solution, Snapshot.of(lowered.form.all_variables))
 
     def _relax(self) -> _Point:
@@ -195,7 +198,7 @@ class _Rounds:
         assert self._best is not None
         found, bound = self._best.solution.result, self._bound
         result = replace(found, status=cp.OPTIMAL, lower=bound.lower, proven=True, doubt=None)
-        result.unit, result.is_refuted = max(found.unit, bound.unit), False
+        result.unit, result.is_refuted = self._unit, False
         if bound.is_refuted:
             result.refute(bound.doubt or "")
         result.lower = min(max(result.lower, self._best.lowered.form.trivial_bound), result.upper)

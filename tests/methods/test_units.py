@@ -109,3 +109,28 @@ def test_an_arbitrage_is_unbounded(method):
     problem = wd.Problem(cp.Minimize(wd.cvar(-ball.xi @ w, ball)))
     assert (problem.solve(method=method), problem.status) == (-np.inf, "unbounded")
     assert problem.bounds.proven
+
+
+def _regression(targets):
+    points = np.random.default_rng(0).normal(size=(12, 2))
+    return points, targets * (points @ [1, -1] + np.cos(np.arange(12)))
+
+
+@pytest.mark.parametrize("start", [30, 100])
+def test_a_poor_start_does_not_make_the_minimum_look_like_zero(start):
+    points, y = _regression(1)
+    ball, w = wd.WassersteinBall(points, 0.1, p=np.inf, y=np.sign(y)), cp.Variable(2)
+    w.value = np.array([-start, start])
+    problem = wd.Problem(cp.Minimize(wd.expectation(cp.exp(-ball.y * (ball.xi @ w)), ball)))
+    value = problem.solve()
+    worst = cp.exp(0.1 * cp.norm(w) - cp.multiply(np.sign(y), points @ w))
+    assert value == pytest.approx(cp.Problem(cp.Minimize(cp.mean(worst))).solve(), rel=2e-6)
+
+
+def test_nor_does_an_earlier_solve_in_other_units():
+    points, y = _regression(1e9)
+    ball, w = wd.WassersteinBall(points, 0.1, y=y), cp.Variable(2)
+    problem = wd.Problem(cp.Minimize(wd.expectation(cp.square(ball.xi @ w - ball.y), ball)))
+    first = problem.solve(method="cutting_plane")
+    ball.update(points, y=y / 1e9)
+    assert problem.solve(method="cutting_plane") == pytest.approx(first / 1e18, rel=2e-6)

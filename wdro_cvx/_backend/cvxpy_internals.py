@@ -92,6 +92,10 @@ class Snapshot:
     def of(variables: list[cp.Variable]) -> Snapshot:
         return Snapshot([(variable, variable._value) for variable in variables])
 
+    @property
+    def is_empty(self) -> bool:
+        return all(value is None for _, value in self.values)
+
     def restore(self) -> None:
         for variable, value in self.values:
             variable._value = value

@@ -8,8 +8,10 @@ from dataclasses import dataclass, field, replace
 import cvxpy as cp
 import numpy as np
 
+from wdro_cvx._backend.cvxpy_internals import Snapshot, set_value
 from wdro_cvx._backend.program import limited_to
 from wdro_cvx.errors import (
+    InfiniteRiskError,
     InvalidInputError,
     ProgramTooLargeError,
     SolverFailedError,
@@ -158,6 +160,21 @@ def _run(form: EpigraphForm, choice: Choice) -> tuple[Choice, Result]:
 
 
 def _settled(form: EpigraphForm, choice: Choice) -> Result:
-    result = choice.method.solve(form, choice.settings)
-    settle(form, result, choice.settings)
+    """A minimum counts as 0 only beside a cold start's objective: a warm one's can be any size."""
+    method, settings = choice.method, choice.settings
+    is_cold = settings.memory.start is None and Snapshot.of(form.variables).is_empty
+    settle(form, result := method.solve(form, settings), settings)
+    if is_cold or not (
+        method.judges_by_start and form.is_convex and result.is_near_zero(settings.tol)
+    ):
+        return result
+    found, settings.memory.start = Snapshot.of(form.all_variables), None
+    for variable in form.variables:
+        set_value(variable, None)
+    try:
+        result = method.solve(form, settings)
+    except InfiniteRiskError:  # that is why the user gave a start
+        found.restore()
+        result.unit = 0.0
+    settle(form, result, settings)
     return result

@@ -16,6 +16,7 @@ from wdro_cvx.methods.working_set.minorant import RowMinorant
 
 class CuttingPlane(Method):
     name = "cutting_plane"
+    judges_by_start = True
 
     def obstacle(self, form: EpigraphForm, settings: Settings) -> None:
         return None

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import time
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
 
@@ -188,6 +188,10 @@ class Result:
         gap = self.upper - self.lower - _STANDARD_ERRORS * self.noise
         is_zero = min(abs(self.lower), abs(self.upper)) <= gap <= 1e-2 * tol * self.unit
         return gap < np.inf and (is_zero or gap <= allowed_gap(self.upper, self.magnitude, tol))
+
+    def is_near_zero(self, tol: float) -> bool:
+        """Whether the gap is within ``tol`` only by ``unit``."""
+        return self.gap_is_within(tol) and not replace(self, unit=0.0).gap_is_within(tol)
 
     def refute(self, reason: str) -> None:
         self.lower, self.proven, self.doubt, self.is_refuted = -np.inf, False, reason, True

@@ -11,6 +11,8 @@ class Method(ABC):
     name: str
     #: Whether "auto" goes on to the next method if this one leaves a gap.
     may_stall = False
+    #: Whether the objective where it starts is what a minimum near 0 is judged against.
+    judges_by_start = False
 
     @abstractmethod
     def obstacle(self, form: EpigraphForm, settings: Settings) -> str | None:

@@ -21,6 +21,7 @@ _MANY_ROWS = 2_000  # below it, a loss with no finite program is reported as cut
 
 class WorkingSet(Method):
     name = "working_set"
+    judges_by_start = True
 
     def _programs(self, form: EpigraphForm, settings: Settings) -> list[Reformulated]:
         found = (epigraph.reformulated(settings.move_limit) for epigraph in form.epigraphs)
