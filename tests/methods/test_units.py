@@ -134,3 +134,20 @@ def test_nor_does_an_earlier_solve_in_other_units():
     first = problem.solve(method="cutting_plane")
     ball.update(points, y=y / 1e9)
     assert problem.solve(method="cutting_plane") == pytest.approx(first / 1e18, rel=2e-6)
+
+
+@pytest.mark.parametrize("method", ["first_order", "cutting_plane", "conic"])
+@pytest.mark.parametrize("offset", [1e5, 1e7])
+def test_nor_does_an_offset_in_the_targets(method, offset):
+    points, y = _regression(1)
+    ball, w, b = wd.WassersteinBall(points, 0.1, y=y + offset), cp.Variable(2), cp.Variable()
+    problem = wd.Problem(cp.Minimize(wd.expectation(cp.square(ball.xi @ w + b - ball.y), ball)))
+    value = problem.solve(method=method)
+    root = cp.norm(points @ w + b - y) / np.sqrt(len(y)) + 0.1 * cp.norm(w)
+    assert value == pytest.approx(cp.Problem(cp.Minimize(root)).solve() ** 2, rel=2e-6)
+
+
+def test_nor_does_a_loss_that_is_vast_at_the_origin():
+    ball, x = wd.WassersteinBall([59.0, 61.0], 0.1, p=np.inf), cp.Variable()
+    risk = wd.expectation(cp.exp(x - ball.xi) + cp.exp(ball.xi - x), ball)
+    assert wd.Problem(cp.Minimize(risk)).solve() == pytest.approx(2 * np.cosh(1.1), rel=2e-6)

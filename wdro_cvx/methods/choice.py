@@ -8,15 +8,14 @@ from dataclasses import dataclass, field, replace
 import cvxpy as cp
 import numpy as np
 
-from wdro_cvx._backend.cvxpy_internals import Snapshot, set_value
 from wdro_cvx._backend.program import limited_to
 from wdro_cvx.errors import (
-    InfiniteRiskError,
     InvalidInputError,
     ProgramTooLargeError,
     SolverFailedError,
     UnsupportedLossError,
 )
+from wdro_cvx.methods import near_zero
 from wdro_cvx.methods.conic import Conic
 from wdro_cvx.methods.cutting_plane import CuttingPlane
 from wdro_cvx.methods.decomposition.method import Decomposition
@@ -160,21 +159,6 @@ def _run(form: EpigraphForm, choice: Choice) -> tuple[Choice, Result]:
 
 
 def _settled(form: EpigraphForm, choice: Choice) -> Result:
-    """A minimum counts as 0 only beside a cold start's objective: a warm one's can be any size."""
-    method, settings = choice.method, choice.settings
-    is_cold = settings.memory.start is None and Snapshot.of(form.variables).is_empty
-    settle(form, result := method.solve(form, settings), settings)
-    if is_cold or not (
-        method.judges_by_start and form.is_convex and result.is_near_zero(settings.tol)
-    ):
-        return result
-    found, settings.memory.start = Snapshot.of(form.all_variables), None
-    for variable in form.variables:
-        set_value(variable, None)
-    try:
-        result = method.solve(form, settings)
-    except InfiniteRiskError:  # that is why the user gave a start
-        found.restore()
-        result.unit = 0.0
-    settle(form, result, settings)
+    result = near_zero.solve(choice.method, form, choice.settings)
+    settle(form, result, choice.settings)
     return result

@@ -18,7 +18,9 @@ _GAP_SHARE = 0.8  # of the allowed gap; the certificate needs the rest
 _DISCOUNT = 0.3  # of the gap, given up so that the slopes end strictly inside the dual's limit
 _ARMIJO, _BACKTRACKS = 1e-4, 30
 _NOISE = 1e-13  # of the value: a change below it is judged by the slope (Hager and Zhang 2005)
-_ZERO = 1e-3  # times tol, of the value with no decision: a minimum below it has no relative gap
+# Times tol, of the value with no decision: a minimum below it has no relative gap. The steps go on
+# to the first, since an offset in the targets can make any fit look that small beside no decision.
+_ZERO, _STALLED_ZERO = 1e-18, 1e-3
 _ROUND = 0.05  # of the multipliers' own gain: a step that promises less ends the round
 _SHARPENING = 0.2  # of μ, after a quick round: fewer rounds are then needed, but longer ones
 _QUICK_ROUND = {True: 3, False: 10}  # steps, by whether they are Newton's
@@ -140,7 +142,8 @@ class Descent:
             is_likely = likely + gradient * linear.is_free @ v >= upper - allowed
         if is_last or is_likely:
             self._lower = max(self._lower, lower_bound(linear, slopes, rate - self._discount, v))
-        return self._lower >= upper - allowed
+        is_zero = is_last and upper <= _STALLED_ZERO * self._tol * self._unit
+        return is_zero or self._lower >= upper - allowed
 
     def _is_round(self, point: Point) -> bool:
         """Whether the regulariser is ℓ2, with no kink near and only intercepts beside it."""
