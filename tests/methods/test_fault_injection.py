@@ -121,6 +121,7 @@ def test_an_incumbent_refutes_a_faulty_tree(fault, monkeypatch):
         return replace(iterate, tree_bound=iterate.tree_bound + 50)
 
     monkeypatch.setattr(integers, "run", run)
+    monkeypatch.setattr(integers, "_FEW_INTEGERS", 0)
     ball, x = wd.WassersteinBall([0.2, 1.4, 1.7], 0.1, p=1), cp.Variable(integer=True)
     problem = wd.Problem(cp.Minimize(wd.expectation(cp.abs(ball.xi - x), ball)))
     problem.solve()

@@ -9,6 +9,9 @@ from scipy.optimize import minimize_scalar
 
 import wdro_cvx as wd
 from tests.referees import X
+from wdro_cvx._backend.cones import NONNEGATIVE
+from wdro_cvx._backend.linear import Linear
+from wdro_cvx._backend.solvers import run
 from wdro_cvx.methods.solver import integers
 
 
@@ -91,6 +94,22 @@ def test_the_best_few_assets_are_found(nodes, unit, monkeypatch):
     )
     assert problem.solve() / unit == pytest.approx(best)
     assert (problem.status, problem.bounds.proven) == ("optimal", True)
+
+
+def test_a_small_program_does_not_rest_on_a_solvers_tree(monkeypatch):
+    """HiGHS has called the runner-up optimal with two binaries and well-scaled data."""
+
+    def runner_up(form, request):
+        barred = form.with_rows(-Linear.coordinates(form.integers[1:2] + 1), [(NONNEGATIVE, 1)])
+        return run(barred, request)
+
+    monkeypatch.setattr(integers, "run", runner_up)
+    means = np.array([0.3, 1.0, 0.9])
+    ball = wd.WassersteinBall([means - 0.1, means + 0.1], 0.4, p=1, norm=1)
+    x, z = cp.Variable(3, nonneg=True), cp.Variable(3, boolean=True)
+    rows = [cp.sum(x) == 1, x <= z, cp.sum(z) <= 1]
+    problem = wd.Problem(cp.Minimize(wd.expectation(-ball.xi @ x, ball)), rows)
+    assert (problem.solve(), problem.status) == (pytest.approx(-1 + 0.4), "optimal")
 
 
 def test_a_search_along_unbounded_integers_ends():

@@ -4,7 +4,8 @@ A solver accepts integers that are off by a tolerance, through which a big-M let
 integers are rounded and fixed, and the rest is solved again and checked. If the value then moves,
 we add cuts, shrink the big-M's, or branch ourselves.
 
-Cones go to our own branch and cut first, and to HiGHS's tree only if that leaves a gap.
+Cones and small programs go to our own branch and cut first, whose bounds are checked, and to
+HiGHS's tree only if that leaves a gap.
 """
 
 from __future__ import annotations
@@ -35,6 +36,7 @@ from wdro_cvx.methods.solver.solved import Precision, Solved, failure
 _MAX_BRANCHINGS = 200  # of our own; past that the tolerances are not the cause
 _LOOSE = 0.03  # the gap of a tree whose cuts are not final
 _NODES = 500  # of our own tree, which cost about as much as the root of HiGHS's
+_FEW_INTEGERS, _FEW_NONZEROS = 16, 5_000  # up to here, HiGHS's presolve and cuts save little
 _OBJECTIVE_SIZE = 100.0  # solvers' tolerances on the objective are absolute, and about 1e-6
 
 
@@ -100,11 +102,8 @@ class _Tree:
             self._fix(big_m.rounded(self.form, self._big, relaxed.x[self.form.integers]))
             self._shrink(relaxed)
         self._rescale(relaxed)
-        lower, is_default = (
-            relaxed.lower,
-            self.request.name == cp.HIGHS and not self.request.options,
-        )
-        if is_default and relaxed.has_point and not (self.form.is_linear or len(self._big)):
+        lower = relaxed.lower
+        if relaxed.has_point and self._suits_own_tree:
             if not self._is_close(lower):
                 lower = self._branch_and_cut(relaxed)
             if lower == np.inf or self._is_close(lower):
@@ -145,9 +144,17 @@ class _Tree:
                 closed.append(node.lower)
         return self._answer(min(closed + [node.lower for node in waiting]))
 
+    @property
+    def _suits_own_tree(self) -> bool:
+        form, request = self.form, self.request
+        is_small = len(form.integers) <= _FEW_INTEGERS and form.A.nnz <= _FEW_NONZEROS
+        is_default = request.name == cp.HIGHS and not request.options
+        return is_default and not len(self._big) and (is_small or not form.is_linear)
+
     def _branch_and_cut(self, relaxed: Solved) -> float:
         """A lower bound from our own tree."""
-        outer = self.outer = self._outer_approximation()
+        outer = self._outer_approximation()
+        self.outer = None if self.form.is_linear else outer
         unit, deadline = self.scaling.unit, self.request.deadline
 
         def fix(values: Array) -> float:
