@@ -39,6 +39,7 @@ def test_no_proven_claim_is_wrong(name):
         pytest.param("integers", 5131, id="the centre is far worse than the best point"),
         pytest.param("chance", 528, id="a value at risk is a tolerance above its variable"),
         pytest.param("chunks", 918, id="a warm start lies beside a pole"),
+        pytest.param("starts", 102, id="the loss overflows at the start"),
         pytest.param("integers", 8533, id="a multiplier is below the solver's residual"),
         pytest.param("piecewise", 9419, id="the same, where the risk is 0"),
     ],

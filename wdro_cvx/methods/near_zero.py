@@ -22,22 +22,32 @@ _MAX_RESTARTS = 6  # each that ends near 0 again has gained eight digits
 def solve(method: Method, form: EpigraphForm, settings: Settings) -> Result:
     """The method's result, whose ``unit`` closes a gap only after a cold start and restarts."""
     is_cold = settings.memory.start is None and Snapshot.of(form.variables).is_empty
-    result = method.solve(form, settings)
+    try:
+        result = method.solve(form, settings)
+    except InfiniteRiskError:
+        if is_cold or not method.judges_by_start:
+            raise
+        result, is_cold = _from_cold(method, form, settings), True
     is_far_below = result.unit > _FAR * abs(result.upper) and result.value is not None
     if not (method.judges_by_start and form.is_convex and is_far_below and result.proven):
         return result
     if replace(result, unit=0.0).gap_is_within(settings.tol):
         return result
     if not is_cold and not settings.is_late:
-        found, settings.memory.start = Snapshot.of(form.all_variables), None
-        for variable in form.variables:
-            set_value(variable, None)
+        found = Snapshot.of(form.all_variables)
         try:
-            result, is_cold = method.solve(form, settings), True
+            result, is_cold = _from_cold(method, form, settings), True
         except InfiniteRiskError:  # that is why the user gave a start
             found.restore()
     result.unit *= is_cold
     return _restarted(method, form, settings, result)
+
+
+def _from_cold(method: Method, form: EpigraphForm, settings: Settings) -> Result:
+    settings.memory.start = None
+    for variable in form.variables:
+        set_value(variable, None)
+    return method.solve(form, settings)
 
 
 def _restarted(method: Method, form: EpigraphForm, settings: Settings, result: Result) -> Result:
