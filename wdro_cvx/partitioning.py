@@ -26,6 +26,7 @@ _MAX_ROUNDS = 30
 _MAX_STALLS = 5  # rounds that halve neither the step's gain nor the gap; each brings more cells
 _STEP_SHARE = 1e-2  # of tol: the relaxation has so much less curvature than the samples
 _BOUND_SHARE = 0.2  # of tol, for solving the relaxation
+_CROSSING = 10  # allowed gaps, by which the bounds may cross before that refutes one of them
 _NEAR = 1e3  # allowed gaps; after a step that gained more, the relaxation is not worth solving
 
 
@@ -100,17 +101,13 @@ class _Rounds:
         settings: Settings,
         risks: dict[RobustRisk, ChunkedRisk],
     ) -> None:
-        self._lowering, self._method, self._settings, self._risks = (
-            lowering,
-            method,
-            settings,
-            risks,
-        )
+        self._lowering, self._method = lowering, method
+        self._settings, self._risks = settings, risks
         self._moving = {risk: each for risk, each in risks.items() if not each.is_exact}
         self._best: _Point | None = None
         self._bound = Result(cp.USER_LIMIT, -np.inf)  # the best so far
         self._is_infeasible = False  # by the last estimate
-        self._unit = 0.0  # of the objective, if its minimum may be 0
+        self._unit = 0.0  # of the objective, if the last estimate's minimum is 0
 
     def run(self) -> tuple[Lowered, Solution]:
         settings, proposal, is_whole = self._settings, self._step(), False
@@ -148,7 +145,9 @@ class _Rounds:
         """The estimate's best decision or, if it has none, the one that is least infeasible."""
         lowered = self._lowered(lambda each: each.estimate)
         point = self._solve(lowered, _STEP_SHARE)
-        self._is_infeasible = point.solution.result.status.startswith(cp.INFEASIBLE)
+        result = point.solution.result
+        self._unit = result.unit * result.is_near_zero(_STEP_SHARE * self._settings.tol)
+        self._is_infeasible = result.status.startswith(cp.INFEASIBLE)
         if not self._is_infeasible:
             return point
         nearest = self._solve(replace(lowered, form=_phase_one(lowered.form)), _STEP_SHARE)
@@ -161,9 +160,9 @@ class _Rounds:
         solver = replace(self._settings.solver, tol=share * self._settings.tol, verbose=False)
         settings = replace(self._settings, solver=solver, verbose=False)
         solution = solving.solve(lowered, self._method, settings)
-        if solution.result.is_near_zero(solver.tol):  # only then has its unit been checked
-            self._unit = solution.result.unit
-        return _Point(lowered, solution, Snapshot.of(lowered.form.all_variables))
+        # The objective may hold variables that stand for risks in blocks.
+        variables = [*lowered.form.all_variables, *lowered.form.objective.variables()]
+        return _Point(lowered, solution, Snapshot.of(variables))
 
     def _relax(self) -> _Point:
         point = self._solve(self._lowered(lambda each: each.relaxation), _BOUND_SHARE)
@@ -199,10 +198,25 @@ class _Rounds:
         found, bound = self._best.solution.result, self._bound
         result = replace(found, status=cp.OPTIMAL, lower=bound.lower, proven=True, doubt=None)
         result.unit, result.is_refuted = self._unit, False
-        if bound.is_refuted:
-            result.refute(bound.doubt or "")
+        if bound.is_refuted or bound.lower > self._ceiling():
+            result.refute(
+                bound.doubt or f"the cells' bound {bound.lower:.9g} is above the samples'"
+            )
         result.lower = min(max(result.lower, self._best.lowered.form.trivial_bound), result.upper)
         return result
+
+    def _ceiling(self) -> float:
+        """The most that a lower bound can be. A limit on a risk is only met to a tolerance."""
+        assert self._best is not None
+        found, rates, tol = self._best.solution.result, self._bound.rates, self._settings.tol
+        room = allowed_gap(found.upper, found.magnitude, tol) + tol * self._unit
+        lowered = self._best.lowered
+        if lowered.blocks or lowered.chances:
+            return np.inf
+        if any(epigraph.is_constrained for epigraph in lowered.form.epigraphs):
+            sizes = [each.magnitude for each in found.risk_bounds]
+            room += np.inf if rates is None else tol * float(np.abs(rates) @ sizes)
+        return found.upper + _CROSSING * room
 
     def _answer(self, proposal: _Point) -> tuple[Lowered, Solution]:
         if self._best is None:

@@ -177,9 +177,10 @@ def test_an_export_holds_every_sample():
 
 @pytest.mark.filterwarnings("ignore::wdro_cvx.AccuracyWarning")
 @pytest.mark.parametrize("fault", ["estimate", "thresholds", "means", "sum"])
-def test_a_fault_yields_no_wrong_proof(fault, monkeypatch):
+@pytest.mark.parametrize("support", [None, wd.Box(lower=-1)])
+def test_a_fault_yields_no_wrong_proof(fault, support, monkeypatch):
     value, draw, best_for = (
-        portfolio()(np.array)[0].solve(),
+        portfolio(support=support)(np.array)[0].solve(),
         cells.CellsPass.merge,
         FixedDual.best_for,
     )
@@ -201,8 +202,19 @@ def test_a_fault_yields_no_wrong_proof(fault, monkeypatch):
     monkeypatch.setattr(FixedDual, "best_for", shifted)
     monkeypatch.setattr(samples, "MAX_GATHERED_ENTRIES", 10)
     monkeypatch.setattr("wdro_cvx.partitioning._MAX_ROUNDS", 4)
-    problem = portfolio()(uneven)[0]
+    problem = portfolio(support=support)(uneven)[0]
     problem.solve()
     lower, upper = problem.bounds.lower, problem.bounds.upper
     assert not problem.bounds.proven or (lower <= value <= upper * (1 + 1e-6))
     assert problem.bounds.proven == (fault in {"estimate", "thresholds"})
+
+
+def test_risks_in_memory_stand_beside_those_in_chunks():
+    values = []
+    for hold in uneven, np.array:
+        problem, risk, _ = portfolio()(hold)
+        (w,), stress = problem.variables(), wd.WassersteinBall(3 * RETURNS[:30], 0.01, p=1)
+        each = wd.cvar(-cp.multiply(stress.xi, w), stress)
+        limits = [*problem.constraints, each <= 0.07]
+        values.append(wd.Problem(cp.Minimize(risk + cp.max(each) / 9), limits).solve())
+    assert values[0] == pytest.approx(values[1], rel=2e-6)
