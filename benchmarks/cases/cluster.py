@@ -1,4 +1,7 @@
-"""Samples in Dask, on a cluster of two worker processes with one thread each."""
+"""Samples in Dask, on a cluster of two worker processes with one thread each.
+
+Of the small runs only ``on_disk`` starts one, since that takes longer than their work.
+"""
 
 import multiprocessing
 import os
@@ -152,7 +155,6 @@ def on_disk(quick):
 
 
 def more_rows(quick):
-    """Not on a cluster in the small run, which ``on_disk`` covers."""
     rows, chunks = (2_500, 2) if quick else (100_000, CHUNKS)
     with nullcontext() if quick else _cluster("1 GB"):
         for kind, name in NAMES.items():
@@ -170,10 +172,11 @@ def persisted(quick):
     from distributed import wait
 
     rows, chunks = (2_500, 4) if quick else (100_000, 20)
-    with _cluster(None) as client:
+    with nullcontext() if quick else _cluster(None):
         for kind, name in NAMES.items():
             data = [each.persist() for each in _split(kind, _generated(kind, rows, chunks))]
-            wait(data)
+            if not quick:
+                wait(data)
             ours, run = timed(_run, kind, data)
             arrays = [np.ascontiguousarray(each.compute()) for each in data]
             theirs = np.inf
@@ -190,7 +193,6 @@ def persisted(quick):
                 theirs,
                 at_most(2),
             )
-            client.cancel(data)
 
 
 CASES = {

@@ -63,7 +63,8 @@ _ACCURACIES = {
     "SCS": ("eps_abs", "eps_rel"),
 }
 _FIXED: dict[str, dict[str, Any]] = {
-    "HIGHS": {"mip_feasibility_tolerance": 1e-8},  # at 1e-6 it would cost the whole gap
+    # At 1e-6 it would cost the whole gap; at 1e-8 HiGHS's presolve has discarded an optimum.
+    "HIGHS": {"mip_feasibility_tolerance": 1e-7},
     "SCIP": {"scip_params:numerics/feastol": 1e-7},  # at 1e-8 it floods the terminal
     "SCS": {"max_iters": 20_000},  # past this, another solver is the quicker way
 }
