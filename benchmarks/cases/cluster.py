@@ -155,7 +155,7 @@ def on_disk(quick):
 
 
 def more_rows(quick):
-    rows, chunks = (2_500, 2) if quick else (100_000, CHUNKS)
+    rows, chunks = (2_500, 2) if quick else (100_000, CHUNKS // 10)
     with nullcontext() if quick else _cluster("1 GB"):
         for kind, name in NAMES.items():
             few, many = (
