@@ -86,8 +86,10 @@ class FreeTerm:
         transport = self._transport
         lengths = transport.free_length(self.slope_norms, multiplier)
         gains = transport.free_gain(self.slope_norms, multiplier)
-        best = (values + gains[:, None]).argmax(axis=0)
-        here = np.take_along_axis(values, best[None], axis=0)[0]
+        best, here = np.array(0), values[0]
+        if len(values) > 1:
+            best = (values + gains[:, None]).argmax(axis=0)
+            here = np.take_along_axis(values, best[None], axis=0)[0]
         loss = here + (lengths * self.slope_norms)[best]
         return here + gains[best], loss, transport.cost_of(lengths)[best], best
 

@@ -20,7 +20,7 @@ from wdro_cvx._backend.numerics import Array
 from wdro_cvx.ambiguity.chunked.inputs import Chunk
 from wdro_cvx.ambiguity.samples import MAX_CLASSES
 from wdro_cvx.ambiguity.transport import Transport
-from wdro_cvx.modeling.chunked.groups import Grouping
+from wdro_cvx.modeling.chunked.groups import SMALL_ENTRIES, Grouping
 from wdro_cvx.modeling.chunked.partition import Partition
 from wdro_cvx.proof.model import Group
 
@@ -86,27 +86,37 @@ class CellsPass:
 
     def keys(self, chunk: Chunk) -> tuple[Array, Array, float]:
         """The rows that have weight, their cells, and their part of the dual."""
-        keys, total = np.zeros(len(chunk.weights), dtype=np.int64), 0.0
+        keys, total = np.empty(len(chunk.weights), dtype=np.int64), 0.0
         for group, rows, data in self.grouping.blocks(chunk):
             weights = chunk.weights[rows]
             keys[rows], values = self.partition.keys(group, data, chunk.start + rows, weights)
             total += weights @ values
-        rows = np.flatnonzero(chunk.weights)
-        return rows, keys[rows], float(total)
+        rows = np.flatnonzero(chunk.weights > 0)
+        return rows, keys if len(rows) == len(keys) else keys[rows], float(total)
 
     def __call__(self, chunk: Chunk) -> Cells:
         rows, keys, total = self.keys(chunk)
-        keys, places, counts = np.unique(keys, return_inverse=True, return_counts=True)
-        weights, rng = chunk.weights[rows], np.random.default_rng(chunk.place)
-        starts = np.append(0, np.cumsum(chunk.weights > 0))
-        table = sp.csc_array((weights, places, starts), shape=(len(keys), len(chunk.weights)))
+        order = np.argsort(keys)
+        rows, keys = rows[order], keys[order]
+        starts = np.flatnonzero(np.r_[True, keys[1:] != keys[:-1]][: len(keys)])
+        weights, edges = chunk.weights[rows], np.append(starts, len(rows))
+        table = sp.csr_array((weights, rows, edges), shape=(len(starts), len(chunk.weights)))
+        table = table.tocsc()  # so that the product reads the rows in order
         labels = None if chunk.labels is None else table @ chunk.labels
         sums = self.grouping.data(Chunk(table @ chunk.points, weights, labels))
-        races, least = rng.standard_exponential(len(rows)) / weights, np.full(len(keys), np.inf)
-        np.minimum.at(least, places, races)
-        drawn = rows[_winners(places, races, least)]
-        masses = np.bincount(places, weights, len(keys))
-        return Cells(total, keys, counts, masses, sums, self.grouping.data(chunk, drawn), least)
+        masses, rng = np.add.reduceat(weights, starts), np.random.default_rng(chunk.place)
+        targets = np.cumsum(masses) - masses * rng.random(len(masses))
+        drawn = rows[np.searchsorted(np.cumsum(weights), targets).clip(starts, edges[1:] - 1)]
+        priorities = rng.standard_exponential(len(masses)) / masses
+        return Cells(
+            total,
+            keys[starts],
+            np.diff(edges),
+            masses,
+            sums,
+            self.grouping.data(chunk, drawn),
+            priorities,
+        )
 
     def merge(self, parts: Sequence[Cells]) -> Cells:
         keys = np.unique(np.concatenate([part.keys for part in parts]))
@@ -117,17 +127,14 @@ class CellsPass:
             np.full(count, np.inf),
         )
         merged = Cells(0.0, keys, np.zeros(count, dtype=int), np.zeros(count), sums, drawn, least)
+        step = SMALL_ENTRIES // width + 1
         for part in parts:
             places = np.searchsorted(keys, part.keys)
             merged.counts[places] += part.counts
             merged.masses[places] += part.masses
-            sums[places] += part.sums
-            wins = part.priorities <= least[places]
-            drawn[places[wins]], least[places[wins]] = part.drawn[wins], part.priorities[wins]
+            wins = np.flatnonzero(part.priorities <= least[places])
+            least[places[wins]] = part.priorities[wins]
+            for own in (slice(k, k + step) for k in range(0, len(places), step)):
+                sums[places[own]] += part.sums[own]
+                drawn[places[wins[own]]] = part.drawn[wins[own]]
         return replace(merged, total=sum(part.total for part in parts))
-
-
-def _winners(places: Array, races: Array, least: Array) -> Array:
-    winners, rows = np.empty(len(least), dtype=np.intp), np.flatnonzero(races == least[places])
-    winners[places[rows]] = rows
-    return winners

@@ -10,7 +10,10 @@ import numpy as np
 from wdro_cvx._backend.numerics import Array
 from wdro_cvx.ambiguity.chunked.inputs import Chunk
 
-_BLOCK_ENTRIES, _LEAST_ROWS = 2**20, 1024  # a block's copies stay in cache, and outweigh its calls
+# On Dask's workers, malloc takes every array above 128 kB fresh from the system, and the page
+# faults cost more than the arithmetic. So a pass's temporaries stay below that.
+SMALL_ENTRIES = 8000
+_BLOCK_ENTRIES = 2**22  # of a block's copy: 32 MB
 
 
 @dataclass(frozen=True, eq=False)
@@ -19,20 +22,26 @@ class Grouping:
     width: int  # of a group's data: ξ, then any label columns
 
     def data(self, chunk: Chunk, rows: Array | slice = slice(None)) -> Array:
-        if self.width == chunk.points.shape[1]:
-            return chunk.points[rows]
-        assert chunk.labels is not None
-        return np.column_stack([chunk.points[rows], chunk.labels[rows]])
+        return self._with_labels(chunk.points[rows], chunk, rows)
 
     def blocks(self, chunk: Chunk) -> Iterator[tuple[int, Array, Array]]:
-        """A group, some of its rows that have weight, and their data."""
-        count, step = len(chunk.weights), max(_BLOCK_ENTRIES // self.width, _LEAST_ROWS)
-        for block in (slice(start, start + step) for start in range(0, count, step)):
-            has_weight = chunk.weights[block] > 0
-            for group, label in enumerate(self.labels):
-                is_own = has_weight
-                if label is not None and chunk.labels is not None:
-                    table = chunk.labels[block].reshape(len(is_own), -1)
-                    is_own = is_own & (table == label).all(axis=1)
-                if len(rows := block.start + np.flatnonzero(is_own)):
-                    yield group, rows, self.data(chunk, block if is_own.all() else rows)
+        """A group, some of its rows that have weight, and their data, which the next overwrites."""
+        step = min(SMALL_ENTRIES, _BLOCK_ENTRIES // self.width + 1)
+        buffer = np.empty((step, chunk.points.shape[1]))
+        for group, label in enumerate(self.labels):
+            is_own = chunk.weights > 0
+            if label is not None and chunk.labels is not None:
+                is_own &= (chunk.labels.reshape(len(is_own), np.size(label)) == label).all(axis=1)
+            members = np.flatnonzero(is_own)
+            for rows in (members[k : k + step] for k in range(0, len(members), step)):
+                if rows[-1] - rows[0] < len(rows):
+                    points = chunk.points[rows[0] : rows[-1] + 1]
+                else:
+                    points = chunk.points.take(rows, 0, buffer[: len(rows)], mode="clip")
+                yield group, rows, self._with_labels(points, chunk, rows)
+
+    def _with_labels(self, points: Array, chunk: Chunk, rows: Array | slice) -> Array:
+        if self.width == points.shape[1]:
+            return points
+        assert chunk.labels is not None
+        return np.column_stack([points, chunk.labels[rows]])

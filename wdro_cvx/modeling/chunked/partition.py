@@ -13,6 +13,7 @@ from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 import numpy as np
+import scipy.sparse as sp
 
 from wdro_cvx._backend.numerics import Array, lengths, moments, ratio
 from wdro_cvx.ambiguity.samples import MAX_CLASSES
@@ -24,6 +25,7 @@ from wdro_cvx.proof.oracle import Bends
 _MIX = np.int64(-0x61C8864680B583EB)  # 2⁶⁴ over the golden ratio, which scatters keys
 _DIRECTIONS = 8  # hyperplanes for each column
 _SPLIT_WITHIN = 40.0  # units of the gap; a row further from its kink adds no curvature
+_FEW = 0.04  # of a block's rows: so few are quicker to copy than the rest are to multiply
 _ON_KINK = 1e-2  # of the innermost bin
 _CURVED = 2.0  # a link's margin beyond which the logistic curve is nearly straight
 
@@ -42,6 +44,13 @@ class Hyperplanes(NamedTuple):
         whiten = np.linalg.pinv(factor * units[:, None]) * units
         normals = np.random.default_rng(0).normal(size=(_DIRECTIONS * len(mean), len(whiten)))
         return Hyperplanes(normals @ whiten, normals @ whiten @ mean)
+
+    def is_above(self, data: Array, choices: Array) -> Array:
+        """Each row against the hyperplane of its choice. A block-sparse product copies neither."""
+        chosen, count = choices % len(self.offsets), len(data)
+        table = data[:, None, :], chosen, np.arange(count + 1)
+        products = sp.bsr_array(table, shape=(count, self.normals.size)) @ self.normals.ravel()
+        return np.asarray(products > self.offsets[chosen])
 
 
 @dataclass(frozen=True, eq=False)
@@ -66,11 +75,11 @@ class Partition:
         """
         values, bends = _largest(self.dual, group, data)
         keys = self._bins(bends, rows)
-        is_near = bends.gap < _SPLIT_WITHIN * self.gap_unit
-        near: Any = np.flatnonzero(is_near) if bends.margin is None else slice(None)
-        normals, offsets = self.hyperplanes[group]
-        chosen = (keys[near] >> 32) % len(offsets)
-        keys[near] += np.einsum("ij,ij->i", data[near], normals[chosen]) > offsets[chosen]
+        is_near = (bends.gap < _SPLIT_WITHIN * self.gap_unit) | (bends.margin is not None)
+        near: Any = slice(None) if np.mean(is_near) > _FEW else np.flatnonzero(is_near)
+        sides = np.zeros(len(rows), dtype=bool)
+        sides[near] = self.hyperplanes[group].is_above(data[near], keys[near] >> 32)
+        keys += sides & is_near
         keys &= 2**56 - 1
         is_alone = weights > self.heavy
         if self.reach < np.inf:
