@@ -56,8 +56,12 @@ class Replica:
     ) -> Replica:
         """With ``rows``, every risk on the ball sees those samples only."""
         data = subject.ball._data
-        shared = {id(data): data if rows is None else data.gathered().take(rows)}
-        return Replica(copy.deepcopy(subject, shared), dict(options or {}))
+        memo: dict[int, Any] = {id(data): data if rows is None else data.gathered().take(rows)}
+        copied = copy.deepcopy(subject, memo)
+        # cvxpy leaves a bound method on each original: a cycle that would keep the samples alive.
+        for original in memo[id(memo)]:
+            getattr(original, "__dict__", {}).pop("__deepcopy__", None)
+        return Replica(copied, dict(options or {}))
 
     def centre(self, samples: Data, radius: float) -> None:
         self.subject.ball._data, self.subject.ball.radius = samples, radius

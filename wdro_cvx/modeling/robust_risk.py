@@ -152,7 +152,9 @@ class RobustRisk:
         family = match.family
         # An exact structure is convex in v by its form, even where cvxpy's rules fall short.
         is_evident = bool(family.recognize and family.is_convex and decisions.is_affine)
-        check = cache(partial(self._check_convex, [] if is_evident else list(labels.values())))
+        doubtful = [] if is_evident else list(labels.values())
+        # No method: that cycle would keep a dropped risk's samples until a garbage collection.
+        check = cache(partial(_check_convex, parsed, self.loss, self.ball, doubtful))
         return Recognized(family, model, family.condense(model), match.obstacle, check)
 
     def _match(self, labels: dict[bytes, Label], transport: Transport) -> Match:
@@ -171,27 +173,32 @@ class RobustRisk:
             + (f", and y must take at most {MAX_CLASSES} values." if many else ".")
         )
 
-    def _check_convex(self, labels: list[Label]) -> None:
-        parsed, loss = self._parsed, self.loss
-        if parsed is None or isinstance(loss, SmoothLoss):
-            return
-        for label in labels:
-            check_convex(parsed, self.ball, label)
-        y, values = self.ball._y, self.ball._samples.labels
-        if parsed.y is not y and loss.is_nonneg() and not parsed.loss.is_nonneg():
-            assert y is not None and values is not None
-            if values.min() < 0 if y.is_nonneg() else values.max() > 0:
-                raise InvalidInputError(
-                    "The loss's sign rests on the sign that y had when the ball was made, which "
-                    "the new labels do not have. Make a new ball."
-                )
-
     def _evaluator(self, label: Label, data: Array, transport: Transport) -> Evaluator:
         if self._parsed:
             return GraphLoss(self._parsed.graph(data.shape[1], label), transport.size)
         samples, rows = self.ball._samples, data[:: len(data) // _TRIAL_ROWS + 1]
         label_shape = None if samples.labels is None else samples.labels.shape[1:]
         return NumpyLoss(self.loss, transport, rows, label, label_shape, samples.shape)
+
+
+def _check_convex(
+    parsed: ParsedLoss | None,
+    loss: cp.Expression | SmoothLoss,
+    ball: WassersteinBall,
+    labels: list[Label],
+) -> None:
+    if parsed is None or isinstance(loss, SmoothLoss):
+        return
+    for label in labels:
+        check_convex(parsed, ball, label)
+    y, values = ball._y, ball._samples.labels
+    if parsed.y is not y and loss.is_nonneg() and not parsed.loss.is_nonneg():
+        assert y is not None and values is not None
+        if values.min() < 0 if y.is_nonneg() else values.max() > 0:
+            raise InvalidInputError(
+                "The loss's sign rests on the sign that y had when the ball was made, which "
+                "the new labels do not have. Make a new ball."
+            )
 
 
 def _bytes(value: Any) -> bytes:

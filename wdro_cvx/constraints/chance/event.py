@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import weakref
 from dataclasses import dataclass, replace
 from functools import cached_property
 
@@ -36,7 +37,7 @@ class SampleRows:
     bⱼ + Qⱼ then stands for all samples but those above it (Luedtke, Ahmed and Nemhauser 2010).
     """
 
-    event: AffineEvent
+    event: AffineEvent  # its owner, held weakly so that a dropped event frees the samples
     transport: Transport
     mass: float
 
@@ -137,7 +138,9 @@ class AffineEvent:
         # Unless the decisions can leave only slopes on what does not move.
         moves_all = reaches_everywhere(self.transport) and self.data.shape[1] == transport.size
         is_strict = self.is_fixed or moves_all
-        return SampleRows(self, transport, allowed_mass(self.alpha, is_strict=is_strict))
+        return SampleRows(
+            weakref.proxy(self), transport, allowed_mass(self.alpha, is_strict=is_strict)
+        )
 
     @cached_property
     def longest_move(self) -> float:
@@ -205,7 +208,9 @@ class AffineEvent:
         elif not has_closed_suprema(transport):
             transport = replace(transport, radius=0.0, region=None)
         is_strict = not self.is_local and self.is_fixed and not self.meets_support
-        return SampleRows(self, transport, allowed_mass(self.alpha, is_strict=is_strict))
+        return SampleRows(
+            weakref.proxy(self), transport, allowed_mass(self.alpha, is_strict=is_strict)
+        )
 
     @property
     def obstacle(self) -> str | None:

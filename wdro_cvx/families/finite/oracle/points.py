@@ -6,6 +6,7 @@ Only the loss's values at the points are used, so its shape in ξ does not matte
 from __future__ import annotations
 
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 from scipy.spatial.distance import cdist
@@ -26,6 +27,12 @@ def worst_case_on_points(model: Model, v: Array, options: SearchOptions) -> Risk
     return by_oracle(PointsOracle, takes_options=True)(model, v, replace(options, prove=False))
 
 
+def _widened(columns: Array, size: int, steps: Array) -> Array:
+    wide = np.zeros((*steps.shape[:-1], size))
+    wide[..., columns] = steps
+    return wide
+
+
 class PointsOracle(ListOracle):
     def _prepare(self) -> int:
         transport = self._transport
@@ -36,13 +43,9 @@ class PointsOracle(ListOracle):
         self._shared = np.full(len(self._points), np.nan)
         self._is_shared = bool((self._data[:, self._kept] == self._data[0, self._kept]).all())
         self._reaches_all = scale_rank(transport) == len(self._columns)
+        self._widened = partial(_widened, self._columns, transport.size)
         self._positions = transport.shift(self._widened(self._points - self._points[0]))
         return len(self._points) * (1 if self._is_shared and self._reaches_all else transport.size)
-
-    def _widened(self, steps: Array) -> Array:
-        wide = np.zeros((*steps.shape[:-1], self._transport.size))
-        wide[..., self._columns] = steps
-        return wide
 
     def _candidates(self, data: Array) -> Candidates:
         transport = self._transport
@@ -63,11 +66,10 @@ class PointsOracle(ListOracle):
         rows, ranks = is_front.nonzero()
         points = np.broadcast_to(order, distances.shape)[rows, ranks]
         values = np.broadcast_to(losses, distances.shape)[rows, points]
+        listed, widened = self._points, self._widened  # not self, which keeps the candidates
 
         def shifts(moves: Array) -> Array:
-            return transport.shift(
-                self._widened(self._points[points[moves]] - origins[rows[moves]])
-            )
+            return transport.shift(widened(listed[points[moves]] - origins[rows[moves]]))
 
         return Candidates(rows, distances[rows, ranks], values, shifts, len(rows))
 
