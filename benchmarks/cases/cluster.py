@@ -174,11 +174,12 @@ def persisted(quick):
     rows, chunks = (2_500, 4) if quick else (100_000, 20)
     with nullcontext() if quick else _cluster(None):
         for kind, name in NAMES.items():
-            data = [each.persist() for each in _split(kind, _generated(kind, rows, chunks))]
+            parts = _split(kind, _generated(kind, rows, chunks))
+            data = [each.map_blocks(np.ascontiguousarray).persist() for each in parts]
             if not quick:
                 wait(data)
             ours, run = timed(_run, kind, data)
-            arrays = [np.ascontiguousarray(each.compute()) for each in data]
+            arrays = [each.compute() for each in data]
             theirs = np.inf
             for threads in {1, 1 if quick else WORKERS}:
                 with threadpool_limits(threads):
