@@ -132,7 +132,7 @@ def _check(kind, data, run):
         score = scores.mean_cvar_worst_case(column, CVAR_RADIUS, 2, np.array([size]))
     else:
         margins = np.sort(np.asarray(data[1]) * (column[:, 0] + rest[0] / size))
-        # The referee iterates on every row. Means of neighbours change its value by about 1e-10.
+        # The referee iterates on every row. Means of neighbours change its value by under 1e-9.
         means = margins.reshape(min(len(margins), 100_000), -1).mean(axis=1, keepdims=True)
         score = scores.logistic_worst_case(
             means, np.ones(len(means)), LOGISTIC_RADIUS, 2, np.array([size]), 0.0
