@@ -1,3 +1,5 @@
+import os
+
 import matplotlib
 from hypothesis import HealthCheck, Phase, settings
 
@@ -11,3 +13,7 @@ settings.register_profile(
 )
 settings.load_profile("seeded")
 matplotlib.use("Agg")
+
+# The test processes, one for each core, inherit these. More threads would only contend.
+for name in ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "RAYON_NUM_THREADS"):
+    os.environ.setdefault(name, "1")
