@@ -1,3 +1,4 @@
+import gc
 import os
 
 import matplotlib
@@ -17,3 +18,9 @@ matplotlib.use("Agg")
 # The test processes, one for each core, inherit these. More threads would only contend.
 for name in ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "RAYON_NUM_THREADS"):
     os.environ.setdefault(name, "1")
+
+
+def pytest_collection_finish():
+    """Spare the garbage collector from walking every imported module, again and again."""
+    gc.freeze()
+    gc.set_threshold(20_000)
